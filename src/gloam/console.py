@@ -1,0 +1,44 @@
+"""Notes and progress bars, all on standard error."""
+
+import logging
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+log = logging.getLogger("gloam")
+log.addHandler(_AboveBars())
+log.propagate = False
+if log.level == logging.NOTSET:
+    log.setLevel(logging.INFO)
+
+
+def progress(items: Iterable[Any] | None, title: str, *, unit: str = "image", **options: Any) -> tqdm:
+    """A bar with the time left. Short jobs show none, and a log file gets a line every 30 s."""
+    interactive = sys.stderr.isatty()
+    return tqdm(
+        items,
+        desc=title,
+        unit=unit,
+        delay=1 if interactive else 30,
+        mininterval=0.2 if interactive else 30,
+        maxinterval=60,
+        smoothing=0.02,
+        leave=not interactive,
+        dynamic_ncols=True,
+        disable=not log.isEnabledFor(logging.INFO),
+        **options,
+    )
+
+
+def some_of(names: Sequence[object], most: int = 5) -> str:
+    """The first few names, and how many were left out."""
+    shown = ", ".join(map(str, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

@@ -1,0 +1,1 @@
+"""The Dataset type and one reader for each label format."""

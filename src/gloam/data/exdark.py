@@ -1,0 +1,120 @@
+"""ExDark as downloaded: an image tree, a tree of bbGt label files, and imageclasslist.txt."""
+
+import math
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from gloam.console import log, some_of
+from gloam.data.dataset import Dataset, Instance, Sample
+from gloam.errors import GloamError
+from gloam.files import read_lines, visible_files
+from gloam.media.images import Header, is_image, read_header
+from gloam.media.orientation import upright_box
+
+CLASSES = (
+    *("Bicycle", "Boat", "Bottle", "Bus", "Car", "Cat"),
+    *("Chair", "Cup", "Dog", "Motorbike", "People", "Table"),
+)
+_LABELS = {name.lower(): label for label, name in enumerate(CLASSES)}
+_LIGHT_NAMES = "Low Ambient Object Single Weak Strong Screen Window Shadow Twilight"
+_LIGHTS = dict(enumerate(_LIGHT_NAMES.split(), 1))
+_PLACES = {1: "indoor", 2: "outdoor"}
+_SPLITS = {1: "train", 2: "val", 3: "test"}
+_LIST_NAME = "imageclasslist.txt"
+
+
+class _Listing(NamedTuple):
+    split: str | None
+    conditions: dict[str, str]
+
+
+def recognises(path: Path) -> bool:
+    return path.is_dir() and any(
+        entry.name.lower().startswith("exdark_ann") and entry.is_dir() for entry in path.iterdir()
+    )
+
+
+def read(folder: Path) -> Dataset:
+    files = visible_files(folder)
+    images = _by_stem([path for path in files if is_image(path) and _in_class_folder(path)])
+    labels = _by_stem([path for path in files if path.suffix.lower() == ".txt" and _in_class_folder(path)])
+    list_file = next((path for path in files if path.name.lower() == _LIST_NAME), None)
+    if list_file is None:
+        # Without it, the official test images would be trained on.
+        raise GloamError(f"{folder} has no {_LIST_NAME}, which gives ExDark's splits. Download it to there.")
+    listings = _read_list(list_file)
+
+    for known, lack in ((labels, "no label file"), (listings, f"no row in {_LIST_NAME}")):
+        if missing := [path for stem, path in images.items() if stem not in known]:
+            log.warning("Leaving out %d images with %s: %s", len(missing), lack, some_of(missing))
+    samples = []
+    for row, (stem, listing) in enumerate(listings.items(), 1):
+        if stem in images and stem in labels:
+            path, header = images[stem], read_header(images[stem])
+            instances = _read_labels(labels[stem], header)
+            name = path.relative_to(folder).as_posix()
+            samples.append(Sample(path, name, row, header.width, header.height, instances, *listing))
+    return Dataset(folder, CLASSES, tuple(range(1, len(CLASSES) + 1)), tuple(samples))
+
+
+def _in_class_folder(path: Path) -> bool:
+    return path.parent.name.lower() in _LABELS
+
+
+def _stem(name: str) -> str:
+    """An image, its label file and its row may disagree on the suffix and its case."""
+    return name.lower().partition(".")[0]
+
+
+def _by_stem(paths: list[Path]) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for path in paths:
+        if (other := found.setdefault(_stem(path.name), path)) != path:
+            raise GloamError(f"{other} and {path} stand for the same image. Move one out of the data folder.")
+    return found
+
+
+def _rows(path: Path) -> list[tuple[int, list[str]]]:
+    """Line number and fields of each line that is not blank or a comment."""
+    lines = enumerate(read_lines(path), 1)
+    rows = [(number, re.findall(r'[^\s,;|"]+', line)) for number, line in lines]
+    return [(number, fields) for number, fields in rows if fields and fields[0][0] not in "%#"]
+
+
+def _read_list(path: Path) -> dict[str, _Listing]:
+    listings: dict[str, _Listing] = {}
+    for number, fields in _rows(path):
+        if not listings and not is_image(Path(fields[0])):  # the header, or a title above it
+            continue
+        try:
+            name, _, light, place, split = fields
+            conditions = {"light": _LIGHTS[int(light)], "place": _PLACES[int(place)]}
+            listing = _Listing(_SPLITS[int(split)], conditions)
+        except (ValueError, KeyError) as error:
+            raise GloamError(
+                f"{path}, line {number}: expected a name, class, light (1-10), place (1-2) and split (1-3), "
+                f"found '{' '.join(fields)}'. Correct the line."
+            ) from error
+        if listings.setdefault(_stem(name), listing) != listing:
+            raise GloamError(f"{path}, line {number}: {name} is listed twice, differently. Keep one row.")
+    return listings
+
+
+def _read_labels(path: Path, header: Header) -> tuple[Instance, ...]:
+    instances = []
+    for number, fields in _rows(path):
+        try:
+            label = _LABELS[fields[0].lower()]
+            left, top, width, height = map(float, fields[1:5])
+            # Any other count of fields means that a decimal comma split a number.
+            if len(fields) not in (5, 12) or not math.isfinite(left + top + width + height):
+                raise ValueError
+        except (ValueError, KeyError) as error:
+            raise GloamError(
+                f"{path}, line {number}: expected an ExDark class, left, top, width and height, then seven "
+                f"more fields or none; found '{' '.join(fields)}'. Correct the line."
+            ) from error
+        # ExDark was labelled on the stored pixels, whatever their EXIF orientation.
+        instances.append(Instance(upright_box((left, top, left + width, top + height), header), label))
+    return tuple(instances)

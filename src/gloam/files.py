@@ -1,0 +1,98 @@
+"""Reading and writing files so that a failure is explained and loses nothing."""
+
+import hashlib
+import itertools
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from gloam.errors import GloamError
+
+PathLike = str | os.PathLike[str]
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("GLOAM_CACHE") or user_cache_path("gloam"))
+
+
+def content_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Every file below `folder`, sorted, without hidden files and macOS's archive litter."""
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in visited:  # a link back up the tree
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        found += (Path(parent, name) for name in names if not name.startswith("."))
+    return sorted(found)
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise GloamError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise GloamError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except (ValueError, RecursionError) as error:
+        raise GloamError(f"{path} is not valid JSON ({error}). Repair it or export it again.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that becomes `path` in one step, if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.partial")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: object, indent: int | None = None) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n")
+
+
+def new_file(path: PathLike) -> Path:
+    if os.path.lexists(path):
+        raise GloamError(f"{path} already exists. Choose another --out, or remove it first.")
+    return Path(path)
+
+
+def output_folder(path: PathLike | None, job: str, remedy: str = "Choose another --out.") -> Path:
+    """An empty or missing folder for results: `path`, or else the first free runs/JOB, runs/JOB-2..."""
+    if path is None:
+        names = (Path("runs", job if n == 1 else f"{job}-{n}") for n in itertools.count(1))
+        return next(name for name in names if not name.exists())
+    folder = Path(path)
+    if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+        raise GloamError(f"{folder} already exists and is not an empty folder. {remedy}")
+    return folder
+
+
+def check_version(path: Path, found: object, supported: int) -> None:
+    if not isinstance(found, int) or found > supported:
+        raise GloamError(
+            f"{path} has format version {found}, and this gloam reads up to {supported}. Upgrade gloam."
+        )

@@ -1,0 +1,87 @@
+"""Giving every box of a data set a mask."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import torch
+
+from gloam import rle
+from gloam.console import log, progress
+from gloam.data.dataset import Dataset, Instance, Sample
+from gloam.masks.cache import MaskCache, box_key
+from gloam.masks.sam import REPOSITORY, Guess, Segmenter
+from gloam.media.images import read_image
+from gloam.media.orientation import Box
+
+# auto keeps the given masks and asks SAM for the rest; sam and box replace them all.
+MaskSource = Literal["auto", "sam", "box", "none"]
+
+_LEAST_FILL = 0.05  # of the box's area
+_LEAST_SPAN = 0.5  # of the box's width and of its height
+_LEAST_CONFIDENCE = 0.3
+
+
+def with_masks(dataset: Dataset, source: MaskSource, device: torch.device) -> Dataset:
+    """The same images and boxes. An object whose made mask is implausible is left with none."""
+    segmenter, cache = Segmenter(device), MaskCache(REPOSITORY)
+    tally: Counter[str] = Counter()
+    samples = []
+    for sample in progress(dataset.samples, "Masks"):
+        instances = list(sample.instances)
+        wanted: dict[int, Box] = {}
+        for index, instance in enumerate(instances):
+            if instance.crowd:
+                continue
+            if source == "auto" and sample.mask_of(instance):
+                tally["given in the labels"] += 1
+                continue
+            instances[index] = _masked(instance, None)
+            if source != "none" and (box := sample.visible_box(instance)):
+                wanted[index] = box
+        guesses = {} if source == "box" else _guesses(sample, wanted, segmenter, cache)
+        for index, box in wanted.items():
+            if source == "box":
+                origin, mask = "shaped like their boxes", _box_mask(box, sample)
+            elif is_plausible(guess := guesses[box_key(box)], box):
+                origin, mask = "model-labelled by SAM 2.1", guess.mask
+            else:
+                origin, mask = "left out as implausible (their boxes stay)", None
+            tally[origin] += 1
+            instances[index] = _masked(instances[index], mask)
+        samples.append(replace(sample, instances=tuple(instances)))
+    log.info("Masks: %s", ", ".join(f"{count} {origin}" for origin, count in tally.items()) or "none")
+    return dataset.having(samples)
+
+
+def is_plausible(guess: Guess, box: Box) -> bool:
+    """A box is drawn tight, so its object reaches most of the way across it and fills some of it."""
+    width, height = box[2] - box[0], box[3] - box[1]
+    mask_width, mask_height = rle.extent(guess.mask)
+    return (
+        guess.confidence >= _LEAST_CONFIDENCE
+        and rle.area(guess.mask) >= _LEAST_FILL * width * height
+        and min(mask_width / width, mask_height / height) >= _LEAST_SPAN
+    )
+
+
+def _masked(instance: Instance, mask: rle.Rle | None) -> Instance:
+    return replace(instance, mask=mask, model_labelled=mask is not None)
+
+
+def _guesses(
+    sample: Sample, boxes: Mapping[int, Box], segmenter: Segmenter, cache: MaskCache
+) -> dict[str, Guess]:
+    known = cache.read(sample.digest) if boxes else {}
+    if missing := {box_key(box): box for box in boxes.values() if box_key(box) not in known}:
+        known.update(zip(missing, segmenter(read_image(sample.path), list(missing.values())), strict=True))
+        cache.write(sample.digest, known)
+    return known
+
+
+def _box_mask(box: Box, sample: Sample) -> rle.Rle:
+    left, top, right, bottom = (math.floor(edge + 0.5) for edge in box)
+    return rle.encode(np.ones((bottom - top, right - left), bool), left, top, sample.width, sample.height)

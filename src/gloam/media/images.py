@@ -1,0 +1,118 @@
+"""Any picture as upright RGB pixels."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from gloam.errors import GloamError
+
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"})
+
+# A path, a PIL image, an RGB array or a tensor.
+ImageSource = Any
+
+
+class Header(NamedTuple):
+    width: int  # upright
+    height: int
+    orientation: int  # EXIF's, 1 to 8
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def read_header(path: Path) -> Header:
+    with _opened(path) as image:
+        # PNG's own getexif decodes the pixels in search of a late tag.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        orientation = orientation if orientation in range(1, 9) else 1
+        width, height = image.size
+        if orientation >= 5 and image.format != "TIFF":  # Pillow reports a TIFF's size upright
+            width, height = height, width
+        return Header(width, height, orientation)
+
+
+def read_image(source: ImageSource) -> np.ndarray:
+    """(H, W, 3) RGB from 0 to 255: uint8, or float32 where the source has more than 8 bits."""
+    if isinstance(source, str | os.PathLike):
+        with _opened(Path(source)) as image:
+            if image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile):
+                return _from_array(_read_deep_colour(Path(source)))
+            return _from_pillow(image)
+    if isinstance(source, Image.Image):
+        return _from_pillow(source)
+    if hasattr(source, "detach"):  # a tensor, told apart without importing torch
+        pixels = source.detach().cpu().numpy()
+        channels_first = pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4)
+        return _from_array(pixels.transpose(1, 2, 0) if channels_first else pixels)
+    if isinstance(source, np.ndarray):
+        return _from_array(source)
+    raise GloamError(f"Cannot read a {type(source).__name__} as a picture. Pass a path, PIL image or array.")
+
+
+def to_bytes(pixels: np.ndarray) -> np.ndarray:
+    return pixels if pixels.dtype == np.uint8 else pixels.round().astype(np.uint8)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            yield image
+    except FileNotFoundError as error:
+        raise GloamError(f"{path} does not exist. Check the path.") from error
+    except Image.DecompressionBombError as error:
+        raise GloamError(f"{path} is too large ({error}) Scale it down or cut it up.") from error
+    except (OSError, SyntaxError, ValueError, GloamError) as error:
+        reason = "not a known image format" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise GloamError(f"Cannot read {path} ({reason}). Replace or remove the file.") from error
+
+
+def _read_deep_colour(path: Path) -> np.ndarray:
+    """Pillow would keep only the high byte of 16-bit colour."""
+    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    if pixels is None:
+        raise ValueError("damaged pixel data")
+    return pixels[..., ::-1]
+
+
+def _from_pillow(image: Image.Image) -> np.ndarray:
+    image = ImageOps.exif_transpose(image)
+    if image.mode == "P":
+        image = image.convert("RGBA")  # straight to RGB warns about transparency
+    kept_as_is = image.mode.startswith(("I", "F")) or image.mode in ("RGB", "RGBA")
+    return _from_array(np.asarray(image if kept_as_is else image.convert("RGB")))
+
+
+def _from_array(pixels: np.ndarray) -> np.ndarray:
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
+        raise GloamError(f"A picture has shape (H, W), (H, W, 3) or (H, W, 4), not {pixels.shape}.")
+    pixels = pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels[..., :3]
+    if pixels.dtype == np.uint8:
+        return np.ascontiguousarray(pixels)
+    if pixels.dtype.kind not in "uif" or not 0 <= pixels.min() <= pixels.max() <= 65535:
+        raise GloamError("Pixel values must be numbers from 0 to 1, 255 or 65535. Undo any normalisation.")
+    scaled = np.minimum(pixels.astype(np.float32, order="C") * np.float32(255 / _white_level(pixels)), 255)
+    # An 8-bit picture in a wider type goes back to bytes, and so gives the very same detections.
+    rounded = to_bytes(scaled)
+    return rounded if np.abs(scaled - rounded).max() < 1e-3 else scaled
+
+
+def _white_level(pixels: np.ndarray) -> int:
+    """Cameras store 10, 12 or 14 bits in 16 without saying so: take the least depth that fits."""
+    brightest = pixels.max()
+    if pixels.dtype.kind == "f":
+        if brightest < 1.5:  # resampling overshoots 1 a little
+            return 1
+    elif brightest > 255 and not (pixels % 257).any():  # 8 bits stretched to 16
+        return 65535
+    return next(level for level in (255, 1023, 4095, 16383, 65535) if brightest <= level)

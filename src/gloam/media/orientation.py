@@ -1,0 +1,36 @@
+"""Carrying labels that were drawn on stored pixels over to the upright picture."""
+
+import numpy as np
+
+from gloam.media.images import Header
+
+Box = tuple[float, float, float, float]
+
+# EXIF orientation -> (transpose, then mirror left-right, then mirror top-bottom)
+_STEPS = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
+
+
+def upright_box(box: Box, header: Header) -> Box:
+    transpose, mirror_x, mirror_y = _STEPS[header.orientation]
+    x1, y1, x2, y2 = box
+    if transpose:
+        x1, y1, x2, y2 = y1, x1, y2, x2
+    if mirror_x:
+        x1, x2 = header.width - x2, header.width - x1
+    if mirror_y:
+        y1, y2 = header.height - y2, header.height - y1
+    return x1, y1, x2, y2
+
+
+def upright_bitmap(bitmap: np.ndarray, header: Header) -> np.ndarray:
+    transpose, mirror_x, mirror_y = _STEPS[header.orientation]
+    return (bitmap.T if transpose else bitmap)[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]

@@ -1,0 +1,1 @@
+"""Hybrid Task Cascade, one file for each part."""

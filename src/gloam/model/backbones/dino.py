@@ -1,0 +1,53 @@
+"""A frozen DINOv2 for meaning, beside a small trained stem for edges."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gloam.model.backbones.vit import PATCH, WIDTH, VisionTransformer
+from gloam.model.layers import PixelNorm
+
+_TAPS = (5, 9, 12)
+_STRIDE = 16
+_COARSE, _FINE = 192, 64
+
+
+class DinoBackbone(nn.Module):
+    channels = (2 * _FINE, _COARSE, _COARSE)
+    strides = (8, 16, 32)
+    repository = "facebook/dinov2-small"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.trunk = VisionTransformer(_TAPS).requires_grad_(False)
+        self.project = nn.Sequential(
+            nn.Dropout2d(0.1),  # frozen features barely vary between epochs, so the heads would memorise them
+            nn.Conv2d(len(_TAPS) * WIDTH, _COARSE, 1),
+            PixelNorm(_COARSE),
+        )
+        self.context = nn.Sequential(
+            nn.Conv2d(_COARSE, _COARSE, 3, padding=1), nn.GELU(), nn.Conv2d(_COARSE, _COARSE, 1)
+        )
+        self.finer = nn.Sequential(nn.Conv2d(_COARSE, 4 * _FINE, 1), nn.PixelShuffle(2), nn.GELU())
+        self.coarser = nn.Sequential(nn.Conv2d(_COARSE, _COARSE, 2, stride=2), nn.GELU())
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, _FINE // 2, 4, stride=4),
+            PixelNorm(_FINE // 2),
+            nn.Conv2d(_FINE // 2, _FINE, 3, stride=2, padding=1),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(_FINE, _FINE, 3, padding=1),
+            PixelNorm(_FINE),
+        )
+
+    def load_pretrained(self, weights: dict[str, Tensor]) -> None:
+        self.trunk.load_published(weights)
+
+    def frozen_features(self, images: Tensor) -> Tensor:
+        """(B, 3, H, W) -> (B, 1152, H / 16, W / 16). Shrinking by 14/16 gives each patch a stride of 16."""
+        size = [side // _STRIDE * PATCH for side in images.shape[2:]]
+        return self.trunk(F.interpolate(images, size, mode="bilinear"))
+
+    def forward(self, images: Tensor, frozen: Tensor) -> list[Tensor]:
+        middle = self.project(frozen)
+        middle = middle + self.context(middle)
+        return [torch.cat([self.finer(middle), self.stem(images)], 1), middle, self.coarser(middle)]

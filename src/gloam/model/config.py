@@ -1,0 +1,76 @@
+"""What defines a model. The defaults are the published HTC's."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic.dataclasses import dataclass
+
+STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=32, le=8192)]
+
+BackboneName = Literal[
+    "dinov2-small", "resnet50", "resnet101", "resnet152", "resnext50-32x4d", "resnext101-32x4d",
+    "resnext101-64x4d",
+]  # fmt: skip
+
+# For each cascade stage: the IoU that makes a RoI positive, its weight in the loss, and the units of
+# its dx, dy, dw and dh.
+STAGE_IOUS = (0.5, 0.6, 0.7)
+STAGE_WEIGHTS = (1.0, 0.5, 0.25)
+STAGE_STDS = ((0.1, 0.1, 0.2, 0.2), (0.05, 0.05, 0.1, 0.1), (0.033, 0.033, 0.067, 0.067))
+
+SIZE_DIVISOR = 32  # every backbone's coarsest stride
+
+
+@dataclass(frozen=True, config=STRICT)
+class ModelConfig:
+    """Stored in the model file: everything but the weights and class names that inference needs."""
+
+    backbone: BackboneName = "resnet50"
+
+    short_side: Side = 800
+    long_side: Side = 1333
+    antialias: bool = False
+    bgr: bool = False
+    pixel_mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
+    pixel_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (58.395, 57.12, 57.375)
+
+    channels: PositiveInt = 256
+    anchor_scales: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (8.0,)
+    anchor_ratios: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.5, 1.0, 2.0)
+    finest_roi: PositiveFloat = 56.0  # RoIs under twice this side are pooled from the finest level
+    box_channels: PositiveInt = 1024
+
+    mask_heads: bool = True
+    mask_channels: PositiveInt = 256
+    mask_convs: PositiveInt = 4
+    semantic_branch: bool = True
+    semantic_convs: NonNegativeInt = 4
+    semantic_classes: PositiveInt | None = None  # None: the object classes and background
+
+    proposals_per_level: PositiveInt = 1000
+    proposals: PositiveInt = 1000
+    proposal_nms: Fraction = 0.7
+    least_score: Fraction = 0.001
+    detection_nms: Fraction = 0.5
+    most_detections: PositiveInt = 100
+
+
+@dataclass(frozen=True, config=STRICT)
+class LossConfig:
+    """Which anchors and RoIs are trained on. Counts are for one image."""
+
+    anchors: PositiveInt = 256
+    positive_anchors: PositiveInt = 128
+    anchor_positive_iou: Fraction = 0.7
+    anchor_negative_iou: Fraction = 0.3
+    anchors_inside_only: bool = True
+    proposals_per_level: PositiveInt = 2000
+    proposals: PositiveInt = 2000
+    rois: PositiveInt = 512
+    positive_rois: PositiveInt = 128
+    mask_rois: PositiveInt = 128
+    box_beta: PositiveFloat = 1.0
+    mask_weight: PositiveFloat = 1.0
+    semantic_weight: PositiveFloat = 0.2

@@ -1,0 +1,98 @@
+"""The whole detector."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from gloam.model.backbones import build_backbone
+from gloam.model.cascade import Cascade
+from gloam.model.config import LossConfig, ModelConfig
+from gloam.model.proposals import ProposalNetwork
+from gloam.model.pyramid import Pyramid
+from gloam.model.roi_features import RoiFeatures
+from gloam.model.semantic import FUSION_LEVEL, SemanticBranch
+from gloam.model.structures import Images, Predictions, Targets
+
+
+class HTC(nn.Module):
+    """Hybrid Task Cascade. Inputs and outputs are described in `structures`."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: ModelConfig, classes: Sequence[str]) -> None:
+        super().__init__()
+        self.config, self.classes = config, tuple(classes)
+        for name, values in (("mean", config.pixel_mean), ("std", config.pixel_std)):
+            self.register_buffer(name, torch.tensor(values, device="cpu").view(3, 1, 1), persistent=False)
+        self.backbone = build_backbone(config.backbone)
+        self.strides = (*self.backbone.strides, 2 * self.backbone.strides[-1])
+        self.semantic_stride = self.strides[FUSION_LEVEL]
+        self.pyramid = Pyramid(self.backbone.channels, config.channels)
+        self.rpn = ProposalNetwork(config, self.strides)
+        self.cascade = Cascade(config, len(classes))
+        self.semantic: SemanticBranch | None = None
+        if config.semantic_branch:
+            self.semantic = SemanticBranch(
+                levels=len(self.strides),
+                channels=config.channels,
+                convs=config.semantic_convs,
+                classes=config.semantic_classes or len(classes) + 1,
+            )
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    def place(self, device: torch.device) -> "HTC":
+        """Moves the model to `device`, in the channels-last layout that all its parts expect."""
+        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Images, masks: bool = False, least_score: float | None = None) -> Predictions:
+        features, found = self.find_boxes(images, least_score)
+        return found._replace(masks=self.cascade.stage_masks(features, found).mean(2)) if masks else found
+
+    def find_boxes(self, images: Images, least_score: float | None = None) -> tuple[RoiFeatures, Predictions]:
+        config = self.config
+        levels = self._levels(images)
+        proposals = self.rpn.propose(self.rpn(levels), images.sizes, config.proposals_per_level, config.proposals)
+        features = self._roi_features(levels, self.semantic(levels) if self.semantic else None)
+        least_score = config.least_score if least_score is None else least_score
+        return features, self.cascade.detect(features, proposals, images.sizes, least_score)
+
+    def losses(self, images: Images, targets: Targets, config: LossConfig) -> dict[str, Tensor]:
+        """Named scalars, already weighted: the total is their plain sum."""
+        levels = self._levels(images)
+        scored = self.rpn(levels)
+        losses = self.rpn.losses(scored, images.sizes, targets, config)
+        proposals = self.rpn.propose(scored, images.sizes, config.proposals_per_level, config.proposals)
+        hidden = None
+        if self.semantic:
+            hidden = self.semantic(levels)
+            losses["semantic"] = config.semantic_weight * self.semantic.loss(hidden, targets.semantic)
+        features = self._roi_features(levels, hidden)
+        return losses | self.cascade.losses(features, proposals, images.sizes, targets, config)
+
+    def frozen_features(self, images: Images) -> Tensor:
+        """The output of the part that training never changes, which may be kept as `Images.frozen`."""
+        return self.backbone.frozen_features(self._normalised(images))
+
+    def _levels(self, images: Images) -> list[Tensor]:
+        pixels = self._normalised(images)
+        frozen = self.backbone.frozen_features(pixels) if images.frozen is None else images.frozen
+        return self.pyramid(self.backbone(pixels, frozen))
+
+    def _normalised(self, images: Images) -> Tensor:
+        """Zero mean and unit spread, with zeros in the padding."""
+        pixels = images.pixels.flip(1) if self.config.bgr else images.pixels
+        rows, columns = (torch.arange(side, device=pixels.device) for side in pixels.shape[2:])
+        width, height = images.sizes[:, :, None, None, None].unbind(1)
+        inside = (rows[:, None] < height) & (columns < width)  # (B, 1, H, W)
+        return ((pixels - self.mean) / self.std * inside).contiguous(memory_format=torch.channels_last)
+
+    def _roi_features(self, levels: list[Tensor], semantic_hidden: Tensor | None) -> RoiFeatures:
+        embedding = None
+        if self.semantic and semantic_hidden is not None:
+            embedding = self.semantic.embed(semantic_hidden)
+        return RoiFeatures(levels, self.strides, self.config.finest_roi, embedding)

@@ -1,0 +1,128 @@
+"""RoIAlign over a pyramid: average pooling, half-pixel aligned, ceil(bin size) samples an axis."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.ops import roi_align
+
+from gloam.model.ops.boxes import area
+from gloam.model.ops.shapes import may_compact
+
+
+class RoiPooler:
+    """One batch's feature maps, laid out once for all the stages that pool from them."""
+
+    def __init__(self, maps: Sequence[Tensor], strides: Sequence[int], finest_roi: float) -> None:
+        self._strides, self._finest_roi = strides, finest_roi
+        self._maps = [level.float() for level in maps]  # (B, C, H, W) each
+        if may_compact(maps[0]):
+            self._cells = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in self._maps])
+            self._maps = [level.to("meta") for level in self._maps]  # only their shapes are needed now
+
+    def __call__(self, boxes: Tensor, image: Tensor, size: int, subdivide: int = 1) -> Tensor:
+        """(N, 4) boxes of (N,) images -> (N, C, size, size), channels last.
+
+        Each bin is the mean of `subdivide` x `subdivide` finer bins.
+        """
+        level = (area(boxes).sqrt() / self._finest_roi + 1e-6).log2().floor().clamp(0, len(self._maps) - 1)
+        pool = self._weighted_sums if may_compact(boxes) else self._torchvision
+        return pool(boxes, image, level.long(), size, subdivide)
+
+    def _torchvision(self, boxes: Tensor, image: Tensor, level: Tensor, size: int, subdivide: int) -> Tensor:
+        # Every level sees every RoI, but those of other levels are emptied: no samples, zero output.
+        pooled: Any = 0
+        for index, (features, stride) in enumerate(zip(self._maps, self._strides, strict=True)):
+            rois = torch.cat([image[:, None].to(boxes.dtype), boxes * (level == index)[:, None]], 1)
+            pooled = pooled + roi_align(features, rois, size * subdivide, 1 / stride, 0, aligned=True)
+        pooled = F.avg_pool2d(pooled, subdivide) if subdivide > 1 else pooled
+        return pooled.contiguous(memory_format=torch.channels_last)
+
+    def _weighted_sums(self, boxes: Tensor, image: Tensor, level: Tensor, size: int, subdivide: int) -> Tensor:
+        """A bin is a weighted sum of whole cells, which `embedding_bag` computes on every core."""
+        batch = len(self._maps[0])
+        heights, widths = torch.tensor([features.shape[2:] for features in self._maps]).unbind(1)
+        counts = batch * heights * widths
+        height, width = heights[level], widths[level]
+        origin = (counts.cumsum(0) - counts)[level] + image * height * width
+        x1, y1, x2, y2 = (boxes / torch.tensor(self._strides)[level, None] - 0.5).unbind(1)
+        rows = _axis_taps(y1, y2, height, size, subdivide)
+        columns = _axis_taps(x1, x2, width, size, subdivide)
+        row_starts = (rows.cells * width[:, None, None] + origin[:, None, None]).int()
+        column_cells = columns.cells.int()
+
+        # RoIs that need equally many taps share a call, so one long thin box does not slow the rest.
+        bags = []
+        kinds = rows.count << 16 | columns.count
+        for kind in kinds.unique().tolist():
+            members, down, across = (kinds == kind).nonzero()[:, 0], kind >> 16, kind & 0xFFFF
+            cells = row_starts[members, :, None, :down, None] + column_cells[members, None, :, None, :across]
+            weights = rows.weights[members, :, None, :down, None] * columns.weights[members, None, :, None, :across]
+            bags.append(_Bags(members, cells.reshape(-1, down * across), weights.reshape(-1, down * across)))
+        return _SumBags.apply(self._cells, bags, len(boxes), size).permute(0, 3, 1, 2)
+
+
+class _Taps(NamedTuple):
+    cells: Tensor  # (N, bins, K) consecutive cells along one axis
+    weights: Tensor  # (N, bins, K)
+    count: Tensor  # (N,) how many of the K each RoI needs
+
+
+def _axis_taps(start: Tensor, end: Tensor, extent: Tensor, bins: int, subdivide: int) -> _Taps:
+    """Bilinear sampling is separable, so each axis has its own weights."""
+    samples = ((end - start) / (bins * subdivide)).ceil() * subdivide
+    steps = torch.arange(max([1, *samples.unique().tolist()]), dtype=start.dtype)
+    start, span, extent, samples = (value[:, None, None] for value in (start, end - start, extent, samples))
+    at = start + span / bins * (torch.arange(bins)[:, None] + (steps + 0.5) / samples.clamp(min=1))
+    used = steps < samples  # `at` is (N, bins, most samples)
+    share = (used & (at >= -1) & (at <= extent)) / samples.clamp(min=1)
+    at = torch.where(used, at, at[..., :1]).clamp(min=0).minimum(extent - 1)
+
+    below = at.floor()
+    first = below[..., :1]
+    offset = (below - first).long()
+    count = offset.amax((1, 2)) + 2
+    count = torch.where(count > 6, (count + 3) // 4 * 4, count)  # fewer kinds among the rare long boxes
+    weights = at.new_zeros(len(at), bins, max([2, *count.unique().tolist()]))
+    weights.scatter_add_(2, offset, share * (1 - (at - below))).scatter_add_(2, offset + 1, share * (at - below))
+    return _Taps((first.long() + torch.arange(weights.shape[2])).minimum(extent - 1), weights, count)
+
+
+class _Bags(NamedTuple):
+    rois: Tensor  # (n,)
+    cells: Tensor  # (n * size * size, taps)
+    weights: Tensor  # (n * size * size, taps)
+
+
+class _SumBags(torch.autograd.Function):
+    """The gradient is the same sum read the other way, which beats `embedding_bag`'s own backward."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, bags: list[_Bags], count: int, size: int) -> Tensor:
+        ctx.bags, ctx.table_shape = bags, table.shape
+        table = table.detach()
+        pooled = table.new_empty(count, size, size, table.shape[1])
+        for rois, cells, weights in bags:
+            sums = F.embedding_bag(cells, table, per_sample_weights=weights, mode="sum")
+            pooled.index_copy_(0, rois, sums.view(-1, *pooled.shape[1:]))
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        if not ctx.bags:
+            return gradient.new_zeros(ctx.table_shape), None, None, None
+        bins = torch.arange(gradient.shape[:3].numel(), dtype=torch.int32).view(len(gradient), -1)
+        readers = torch.cat([bins[bag.rois].view(-1, 1).expand_as(bag.cells).flatten() for bag in ctx.bags])
+        weights = torch.cat([bag.weights.flatten() for bag in ctx.bags])
+        cells, order = torch.cat([bag.cells.flatten() for bag in ctx.bags]).sort(stable=True)
+        starts = torch.searchsorted(cells, torch.arange(ctx.table_shape[0], dtype=torch.int32), out_int32=True)
+        summed = F.embedding_bag(
+            readers.index_select(0, order),
+            gradient.flatten(0, 2).contiguous(),
+            starts,
+            per_sample_weights=weights.index_select(0, order),
+            mode="sum",
+        )
+        return summed, None, None, None

@@ -1,0 +1,101 @@
+"""Named configurations of the one model, and a user's changes to them."""
+
+import difflib
+import tomllib
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from gloam.errors import GloamError
+from gloam.files import read_lines
+from gloam.model.config import BackboneName, LossConfig, ModelConfig
+from gloam.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Preset:
+    model: ModelConfig
+    loss: LossConfig
+    recipe: Recipe
+
+
+def _paper(backbone: BackboneName) -> Preset:
+    return Preset(ModelConfig(backbone=backbone, long_side=1388), LossConfig(), Recipe())
+
+
+PRESETS = {
+    "fast": Preset(
+        ModelConfig(
+            backbone="dinov2-small",
+            short_side=384,
+            long_side=640,
+            antialias=True,
+            channels=128,
+            anchor_scales=(3.0, 5.0),
+            finest_roi=64.0,
+            box_channels=320,
+            mask_channels=64,
+            mask_convs=2,
+            semantic_convs=2,
+            proposals_per_level=400,
+            proposals=200,
+        ),
+        LossConfig(
+            anchor_positive_iou=0.6,
+            anchors_inside_only=False,
+            proposals_per_level=400,
+            proposals=300,
+            rois=96,
+            positive_rois=32,
+            mask_rois=4,
+            box_beta=0.5,
+        ),
+        Recipe(
+            epochs=8,
+            optimizer="adamw",
+            learning_rate=0.0006,
+            weight_decay=0.1,
+            schedule="cosine",
+            warmup_steps=200,
+            clip_gradients=5.0,
+            cache_features=True,
+        ),
+    ),
+    "paper": _paper("resnext101-64x4d"),
+    "paper-r50": _paper("resnet50"),
+    "paper-r101": _paper("resnet101"),
+}
+
+
+def named_preset(name: str) -> Preset:
+    if name not in PRESETS:
+        raise GloamError(f"There is no preset '{name}'. Choose from {', '.join(PRESETS)}.")
+    return PRESETS[name]
+
+
+def with_file(preset: Preset, path: Path) -> Preset:
+    """Applies a TOML file's [model], [loss] and [recipe] tables."""
+    try:
+        changes = tomllib.loads("\n".join(read_lines(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise GloamError(f"{path} is not valid TOML: {error}. Correct it.") from error
+    return with_changes(preset, changes, str(path))
+
+
+def with_changes(preset: Preset, changes: dict[str, Any], origin: str) -> Preset:
+    for table, values in changes.items():
+        if table not in (field.name for field in fields(preset)) or not isinstance(values, dict):
+            raise GloamError(f"{origin}: '{table}' is out of place. Put settings under [model], [loss] or [recipe].")
+        part = getattr(preset, table)
+        known = asdict(part)
+        for key in values.keys() - known.keys():
+            choices = difflib.get_close_matches(key, known) or known
+            raise GloamError(f"{origin}: [{table}] has no setting '{key}'. Try {', '.join(choices)}.")
+        try:
+            preset = replace(preset, **{table: replace(part, **values)})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise GloamError(f"{origin}: {problem['loc'][0]} is {problem['input']!r}. {problem['msg']}.") from error
+    return preset

@@ -1,0 +1,38 @@
+"""How a model is trained."""
+
+import math
+from typing import Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic.dataclasses import dataclass
+
+from gloam.model.config import STRICT, Fraction
+
+_WARMUP_START = 0.001
+_DROPS = (8 / 12, 11 / 12)  # HTC's twelve-epoch schedule, stretched to the length of the run
+
+
+@dataclass(frozen=True, config=STRICT)
+class Recipe:
+    """The defaults are the paper's."""
+
+    epochs: PositiveInt = 10
+    batch_size: PositiveInt = 4
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    learning_rate: PositiveFloat = 0.0025
+    weight_decay: NonNegativeFloat = 1e-4
+    schedule: Literal["steps", "cosine"] = "steps"
+    warmup_steps: NonNegativeInt = 500
+    clip_gradients: PositiveFloat | None = None
+    flip: Fraction = 0.5
+    cache_features: bool = False
+
+    def rate_at(self, step: int, steps_per_epoch: int) -> float:
+        total = self.epochs * steps_per_epoch
+        warmup = min(self.warmup_steps, total // 5)  # a short run must not be all warm-up
+        factor = _WARMUP_START + (1 - _WARMUP_START) * step / warmup if step < warmup else 1.0
+        if self.schedule == "cosine":
+            factor *= (1 + math.cos(math.pi * step / total)) / 2
+        else:
+            factor *= 0.1 ** sum(step // steps_per_epoch >= round(drop * self.epochs) for drop in _DROPS)
+        return self.learning_rate * factor
