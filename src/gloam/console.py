@@ -20,22 +20,25 @@ if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 
 
+class _AsLines:
+    """A log file cannot redraw a bar, so it gets each state as a line."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+
+    def flush(self) -> None:
+        pass
+
+
 def progress(items: Iterable[Any] | None, title: str, *, unit: str = "image", **options: Any) -> tqdm:
     """A bar with the time left. Short jobs show none, and a log file gets a line every 30 s."""
-    interactive = sys.stderr.isatty()
-    return tqdm(
-        items,
-        desc=title,
-        unit=unit,
-        delay=1 if interactive else 30,
-        mininterval=0.2 if interactive else 30,
-        maxinterval=60,
-        smoothing=0.02,
-        leave=not interactive,
-        dynamic_ncols=True,
-        disable=not log.isEnabledFor(logging.INFO),
-        **options,
-    )
+    if sys.stderr.isatty():
+        options |= {"delay": 1, "leave": False, "dynamic_ncols": True}
+    else:
+        options |= {"delay": 30, "mininterval": 30, "maxinterval": 60, "file": _AsLines()}
+        options["bar_format"] = "{desc}: {n}/{total}, {remaining} left{postfix}"
+    return tqdm(items, desc=title, unit=unit, smoothing=0, disable=not log.isEnabledFor(logging.INFO), **options)
 
 
 def some_of(names: Sequence[object], most: int = 5) -> str:

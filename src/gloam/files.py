@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,8 @@ def visible_files(folder: Path) -> list[Path]:
 def read_lines(path: Path) -> list[str]:
     try:
         return path.read_text(encoding="utf-8-sig").splitlines()
+    except OSError as error:
+        raise GloamError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise GloamError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
@@ -77,18 +79,29 @@ def write_json(path: Path, content: object, indent: int | None = None) -> None:
 def new_file(path: PathLike) -> Path:
     if os.path.lexists(path):
         raise GloamError(f"{path} already exists. Choose another --out, or remove it first.")
+    _check_writable(Path(path).parent)
     return Path(path)
 
 
-def output_folder(path: PathLike | None, job: str, remedy: str = "Choose another --out.") -> Path:
-    """An empty or missing folder for results: `path`, or else the first free runs/JOB, runs/JOB-2..."""
+def default_folders(job: str) -> Iterator[Path]:
+    return (Path("runs", job if number == 1 else f"{job}-{number}") for number in itertools.count(1))
+
+
+def output_folder(path: PathLike | None, job: str, products: Sequence[str] = ()) -> Path:
+    """`path`, if none of the job's `products` is there yet; by default the first free runs/JOB-n."""
     if path is None:
-        names = (Path("runs", job if n == 1 else f"{job}-{n}") for n in itertools.count(1))
-        return next(name for name in names if not name.exists())
-    folder = Path(path)
-    if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
-        raise GloamError(f"{folder} already exists and is not an empty folder. {remedy}")
-    return folder
+        return next(folder for folder in default_folders(job) if not folder.exists())
+    _check_writable(Path(path))
+    for product in products:
+        new_file(Path(path, product))
+    return Path(path)
+
+
+def _check_writable(folder: Path) -> None:
+    """Checked before the work starts, not after it."""
+    nearest = next(parent for parent in (folder, *folder.parents) if parent.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise GloamError(f"{nearest} is not a folder that can be written to. Choose another --out.")
 
 
 def check_version(path: Path, found: object, supported: int) -> None:

@@ -45,7 +45,33 @@ def area(mask: Rle) -> int:
     return int(coco_mask.area(dict(mask)))
 
 
-def extent(mask: Rle) -> tuple[float, float]:
-    """Width and height of the tightest box around the mask."""
-    _, _, width, height = coco_mask.toBbox(dict(mask))
-    return float(width), float(height)
+def bounds(mask: Rle) -> list[float]:
+    """Left, top, width and height of the tightest box around the mask."""
+    return coco_mask.toBbox(dict(mask)).tolist()
+
+
+def empty(width: int, height: int) -> Rle:
+    return from_coco({"size": [height, width], "counts": [width * height]}, width, height)
+
+
+def length(counts: str | list[int]) -> int:
+    """How many pixels the runs cover, or -1 if one is negative. The decoder trusts its input."""
+    runs = counts if isinstance(counts, list) else _unpack(counts)
+    return sum(runs) if all(isinstance(run, int) and run >= 0 for run in runs) else -1
+
+
+def _unpack(text: str) -> list[int]:
+    """Five bits a character, low bits first; from the fourth on, a run is relative to the last but one."""
+    runs: list[int] = []
+    value = shift = 0
+    for code in text.encode():
+        bits = code - 48
+        if not 0 <= bits < 64 or shift > 35:
+            return [-1]
+        value |= (bits & 31) << shift
+        shift += 5
+        if not bits & 32:
+            value -= (bits & 16) >> 4 << shift
+            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
+            value = shift = 0
+    return [-1] if shift else runs

@@ -38,7 +38,12 @@ class Instance:
     @property
     def xywh(self) -> list[float]:
         x1, y1, x2, y2 = self.box
-        return [x1, y1, x2 - x1, y2 - y1]
+        return [round(value, 8) for value in (x1, y1, x2 - x1, y2 - y1)]  # as the label file had them
+
+    @property
+    def scored_area(self) -> float:
+        _, _, width, height = self.xywh
+        return width * height if self.area is None else self.area
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class Sample:
     width: int  # upright
     height: int
     instances: tuple[Instance, ...]
+    categories: Mapping[Id, int]  # its label file's category ids -> labels
     split: str | None = None
     conditions: Mapping[str, str] = field(default_factory=dict)
 
@@ -76,7 +82,6 @@ class Sample:
 class Dataset:
     source: Path
     classes: tuple[str, ...]
-    category_ids: tuple[Id, ...]  # the label file's own id for each class
     samples: tuple[Sample, ...]
 
     @property

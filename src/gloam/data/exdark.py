@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gloam.console import log, some_of
-from gloam.data.dataset import Dataset, Instance, Sample
+from gloam.data.dataset import Dataset, Id, Instance, Sample
 from gloam.errors import GloamError
 from gloam.files import read_lines, visible_files
 from gloam.media.images import Header, is_image, read_header
@@ -17,6 +17,7 @@ CLASSES = (
     *("Chair", "Cup", "Dog", "Motorbike", "People", "Table"),
 )
 _LABELS = {name.lower(): label for label, name in enumerate(CLASSES)}
+_CATEGORIES: dict[Id, int] = {label + 1: label for label in range(len(CLASSES))}
 _LIGHT_NAMES = "Low Ambient Object Single Weak Strong Screen Window Shadow Twilight"
 _LIGHTS = dict(enumerate(_LIGHT_NAMES.split(), 1))
 _PLACES = {1: "indoor", 2: "outdoor"}
@@ -49,13 +50,15 @@ def read(folder: Path) -> Dataset:
         if missing := [path for stem, path in images.items() if stem not in known]:
             log.warning("Leaving out %d images with %s: %s", len(missing), lack, some_of(missing))
     samples = []
-    for row, (stem, listing) in enumerate(listings.items(), 1):
+    for stem, listing in listings.items():
         if stem in images and stem in labels:
             path, header = images[stem], read_header(images[stem])
             instances = _read_labels(labels[stem], header)
             name = path.relative_to(folder).as_posix()
-            samples.append(Sample(path, name, row, header.width, header.height, instances, *listing))
-    return Dataset(folder, CLASSES, tuple(range(1, len(CLASSES) + 1)), tuple(samples))
+            number = int(stem[5:]) if re.fullmatch(r"2015_\d+", stem) else stem
+            size = header.width, header.height
+            samples.append(Sample(path, name, number, *size, instances, _CATEGORIES, *listing))
+    return Dataset(folder, CLASSES, tuple(samples))
 
 
 def _in_class_folder(path: Path) -> bool:

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 import torch
@@ -12,13 +11,11 @@ import torch
 from gloam import rle
 from gloam.console import log, progress
 from gloam.data.dataset import Dataset, Instance, Sample
+from gloam.defaults import MaskSource
 from gloam.masks.cache import MaskCache, box_key
 from gloam.masks.sam import REPOSITORY, Guess, Segmenter
 from gloam.media.images import read_image
 from gloam.media.orientation import Box
-
-# auto keeps the given masks and asks SAM for the rest; sam and box replace them all.
-MaskSource = Literal["auto", "sam", "box", "none"]
 
 _LEAST_FILL = 0.05  # of the box's area
 _LEAST_SPAN = 0.5  # of the box's width and of its height
@@ -60,7 +57,7 @@ def with_masks(dataset: Dataset, source: MaskSource, device: torch.device) -> Da
 def is_plausible(guess: Guess, box: Box) -> bool:
     """A box is drawn tight, so its object reaches most of the way across it and fills some of it."""
     width, height = box[2] - box[0], box[3] - box[1]
-    mask_width, mask_height = rle.extent(guess.mask)
+    _, _, mask_width, mask_height = rle.bounds(guess.mask)
     return (
         guess.confidence >= _LEAST_CONFIDENCE
         and rle.area(guess.mask) >= _LEAST_FILL * width * height

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Union
 
 import cv2
 import numpy as np
@@ -12,10 +12,12 @@ from PIL import ExifTags, Image, ImageOps
 
 from gloam.errors import GloamError
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"})
 
-# A path, a PIL image, an RGB array or a tensor.
-ImageSource = Any
+ImageSource = Union[str, os.PathLike[str], Image.Image, np.ndarray, "Tensor"]
 
 
 class Header(NamedTuple):

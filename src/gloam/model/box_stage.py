@@ -34,7 +34,9 @@ class BoxStage(nn.Module):
         packing = Packing(rois.valid)
         pooled = features(packing.pack(rois.boxes), packing.image, BINS)
         hidden = self.fc2(self.fc1(pooled.permute(0, 2, 3, 1).flatten(1)).relu_()).relu_()
-        return BoxOutputs(packing.unpack(self.logits(hidden).float()), packing.unpack(self.deltas(hidden).float()))
+        return BoxOutputs(
+            packing.unpack(self.logits(hidden).float()), packing.unpack(self.deltas(hidden).float())
+        )
 
     def refine(self, boxes: Tensor, outputs: BoxOutputs, sizes: Tensor) -> Tensor:
         """No gradient flows through box coordinates from one stage to the next."""

@@ -36,7 +36,9 @@ class Cascade(nn.Module):
             for index in range(len(STAGE_STDS) if config.mask_heads else 0)
         )
 
-    def detect(self, features: RoiFeatures, rois: Candidates, sizes: Tensor, least_score: float) -> Predictions:
+    def detect(
+        self, features: RoiFeatures, rois: Candidates, sizes: Tensor, least_score: float
+    ) -> Predictions:
         logits = []
         # Nothing is filtered between stages, so that their scores line up.
         for stage in self._box_stages():
@@ -49,7 +51,9 @@ class Cascade(nn.Module):
         boxes, labels = gather_rows(rois.boxes, pairs // self.classes), pairs % self.classes
         kept = survivors(boxes, scores > least_score, self.config.detection_nms, labels)
         scores, columns = best(scores * kept, self.config.most_detections)
-        return Predictions(gather_rows(boxes, columns), scores, labels.gather(1, columns), kept.gather(1, columns))
+        return Predictions(
+            gather_rows(boxes, columns), scores, labels.gather(1, columns), kept.gather(1, columns)
+        )
 
     def stage_masks(self, features: RoiFeatures, found: Predictions) -> Tensor:
         """(B, D, stages, 28, 28) probabilities."""
@@ -63,7 +67,12 @@ class Cascade(nn.Module):
         return packing.unpack(torch.stack(masks, 1))
 
     def losses(
-        self, features: RoiFeatures, proposals: Candidates, sizes: Tensor, targets: Targets, config: LossConfig
+        self,
+        features: RoiFeatures,
+        proposals: Candidates,
+        sizes: Tensor,
+        targets: Targets,
+        config: LossConfig,
     ) -> dict[str, Tensor]:
         losses = {}
         bitmaps = targets.masks[:, None].float()
@@ -80,11 +89,19 @@ class Cascade(nn.Module):
             if self.mask_stages:
                 wrong = self._mask_loss(index, features, proposals, targets, bitmaps, config.mask_rois)
                 parts["mask"] = config.mask_weight * wrong
-            losses |= {f"stage{index + 1}.{name}": STAGE_WEIGHTS[index] * loss for name, loss in parts.items()}
+            losses |= {
+                f"stage{index + 1}.{name}": STAGE_WEIGHTS[index] * loss for name, loss in parts.items()
+            }
         return losses
 
     def _mask_loss(
-        self, index: int, features: RoiFeatures, refined: Candidates, targets: Targets, bitmaps: Tensor, count: int
+        self,
+        index: int,
+        features: RoiFeatures,
+        refined: Candidates,
+        targets: Targets,
+        bitmaps: Tensor,
+        count: int,
     ) -> Tensor:
         """The interleaving: a stage's masks are trained on the boxes that the same stage has just refined."""
         boxes, matches = _match_with_truth(refined, targets, STAGE_IOUS[index])

@@ -56,7 +56,9 @@ class HTC(nn.Module):
     def find_boxes(self, images: Images, least_score: float | None = None) -> tuple[RoiFeatures, Predictions]:
         config = self.config
         levels = self._levels(images)
-        proposals = self.rpn.propose(self.rpn(levels), images.sizes, config.proposals_per_level, config.proposals)
+        proposals = self.rpn.propose(
+            self.rpn(levels), images.sizes, config.proposals_per_level, config.proposals
+        )
         features = self._roi_features(levels, self.semantic(levels) if self.semantic else None)
         least_score = config.least_score if least_score is None else least_score
         return features, self.cascade.detect(features, proposals, images.sizes, least_score)

@@ -48,7 +48,9 @@ class ProposalNetwork(nn.Module):
         return scored
 
     @torch.no_grad()
-    def propose(self, scored: Sequence[AnchorScores], sizes: Tensor, per_level: int, count: int) -> Candidates:
+    def propose(
+        self, scored: Sequence[AnchorScores], sizes: Tensor, per_level: int, count: int
+    ) -> Candidates:
         per_level = min(per_level, scored[0].logits.shape[1])
         level_boxes, level_logits = [], []
         for anchors, logits, deltas in scored:
@@ -72,11 +74,15 @@ class ProposalNetwork(nn.Module):
         usable = (anchors[..., :2] + anchors[..., 2:] < 2 * sizes[:, None]).all(2)
         if config.anchors_inside_only:
             usable = ((anchors[..., :2] >= 0) & (anchors[..., 2:] < sizes[:, None])).all(2)
-        matches = match(Candidates(anchors, usable), targets, config.anchor_positive_iou, config.anchor_negative_iou)
+        matches = match(
+            Candidates(anchors, usable), targets, config.anchor_positive_iou, config.anchor_negative_iou
+        )
         columns, (target, positive, negative) = sample(matches, config.anchors, config.positive_anchors)
 
         count = (positive.sum(1).clamp(min=1) + negative.sum(1).clamp(min=1)).sum()
-        wrong = F.binary_cross_entropy_with_logits(logits.gather(1, columns), positive.float(), reduction="none")
+        wrong = F.binary_cross_entropy_with_logits(
+            logits.gather(1, columns), positive.float(), reduction="none"
+        )
         goals = box_ops.encode(gather_rows(anchors, columns), gather_rows(targets.boxes, target), _STDS)
         misplaced = F.smooth_l1_loss(gather_rows(deltas, columns), goals, beta=_BETA, reduction="none")
         return {

@@ -18,7 +18,9 @@ class RoiFeatures:
     ) -> None:
         # The coarsest level serves only the proposals and the semantic branch.
         self._pyramid = RoiPooler(levels[:-1], strides[:-1], finest_roi)
-        self._semantic = None if semantic is None else RoiPooler([semantic], [strides[FUSION_LEVEL]], finest_roi)
+        self._semantic = (
+            None if semantic is None else RoiPooler([semantic], [strides[FUSION_LEVEL]], finest_roi)
+        )
 
     def __call__(self, boxes: Tensor, image: Tensor, size: int) -> Tensor:
         """(N, 4) boxes of (N,) images -> (N, C, size, size)"""

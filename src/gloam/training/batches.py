@@ -36,7 +36,9 @@ class Example(NamedTuple):
 def epoch_plan(samples: Sequence[Sample], recipe: Recipe, seed: int, epoch: int) -> list[list[View]]:
     """An epoch's batches. They depend on nothing but the arguments, so a run can resume at any step."""
     random = np.random.default_rng([seed, epoch])
-    views = [View(samples[index], random.random() < recipe.flip) for index in random.permutation(len(samples))]
+    views = [
+        View(samples[index], random.random() < recipe.flip) for index in random.permutation(len(samples))
+    ]
     # Images of like shape share a batch, which spares padding. The sort is stable, so the shuffle survives.
     views.sort(key=lambda view: round(4 * np.log2(view.sample.width / view.sample.height)))
     batches = [views[start : start + recipe.batch_size] for start in range(0, len(views), recipe.batch_size)]
@@ -85,7 +87,11 @@ def collate(examples: Sequence[Example], model: HTC) -> tuple[Images, Targets]:
     row = 0
     for index, example in enumerate(examples):
         objects = slice(len(example.boxes))
-        boxes[index, objects], labels[index, objects], valid[index, objects] = example.boxes, example.labels, True
+        boxes[index, objects], labels[index, objects], valid[index, objects] = (
+            example.boxes,
+            example.labels,
+            True,
+        )
         crowds[index, : len(example.crowds)] = example.crowds
         for column, mask in enumerate(example.masks):
             if mask is not None:
@@ -94,7 +100,9 @@ def collate(examples: Sequence[Example], model: HTC) -> tuple[Images, Targets]:
                 row += 1
         classes = semantic_map(example, stride, background=len(model.classes))
         semantic[index, : classes.shape[0], : classes.shape[1]] = classes
-    return images, Targets(*map(torch.from_numpy, (boxes, labels, valid, crowds, mask_index, masks, semantic)))
+    return images, Targets(
+        *map(torch.from_numpy, (boxes, labels, valid, crowds, mask_index, masks, semantic))
+    )
 
 
 def semantic_map(example: Example, stride: int, background: int) -> np.ndarray:

@@ -30,31 +30,31 @@ class FeatureCache:
         self.model = model
         self.folder = cache_root() / "features" / _model_key(model)
         self.folder.mkdir(parents=True, exist_ok=True)
-        entries = sorted((entry.stat().st_mtime, entry) for entry in self.folder.parent.glob("*/*.safetensors"))
+        entries = sorted(
+            (entry.stat().st_mtime, entry) for entry in self.folder.parent.glob("*/*.safetensors")
+        )
         self._unused = dict.fromkeys(entry for _, entry in entries)  # by this run; oldest first
         stored = sum(entry.stat().st_size for entry in self._unused)
         limit = float(os.environ.get("GLOAM_FEATURE_CACHE_GB", _DEFAULT_LIMIT_GB)) * 1e9
         self._room = min(limit, (shutil.disk_usage(self.folder).free + stored) / 2) - stored
         self.full = False
 
-    def for_training(self, picture: np.ndarray) -> Tensor:
-        """(h, w, C) for a resized picture. Stored in 8 bits, which training does not notice."""
-        entry = self._entry(picture, exact=False)
-        return entry["features"] * entry["scale"]
+    def features(self, picture: np.ndarray, exact: bool) -> Tensor:
+        """(h, w, C) for a resized picture.
 
-    def for_scoring(self, picture: np.ndarray) -> Tensor:
-        """(h, w, C), bit for bit what inference computes, so that scores can be reproduced."""
-        return self._entry(picture, exact=True)["features"]
+        Training does not notice 8 bits. Scoring needs `exact`, bit for bit what inference computes.
+        """
+        entry = self._entry(picture, exact)
+        return entry["features"] if exact else entry["features"] * entry["scale"]
 
-    def reserve(self, picture: np.ndarray, exact: bool) -> bool:
-        """Keeps this picture's entry from being evicted. False if there is none yet."""
+    def fill(self, picture: np.ndarray, exact: bool) -> None:
+        """Makes this picture's entry, or keeps the existing one from being evicted."""
         path = self._path(picture, exact)
         self._unused.pop(path, None)
         try:
             os.utime(path)
         except FileNotFoundError:
-            return False
-        return True
+            self._entry(picture, exact)
 
     def _entry(self, picture: np.ndarray, exact: bool) -> dict[str, Tensor]:
         path = self._path(picture, exact)
@@ -113,7 +113,9 @@ def pad_features(features: Sequence[Tensor]) -> Tensor:
 
 def _model_key(model: HTC) -> str:
     config = model.config
-    key = hashlib.sha256(repr((_FORMAT_VERSION, model.device.type, config.pixel_mean, config.pixel_std, config.bgr)).encode())
+    key = hashlib.sha256(
+        repr((_FORMAT_VERSION, model.device.type, config.pixel_mean, config.pixel_std, config.bgr)).encode()
+    )
     trained = {name for name, weight in model.backbone.named_parameters() if weight.requires_grad}
     for name, tensor in model.backbone.state_dict().items():
         if name not in trained:

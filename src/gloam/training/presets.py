@@ -87,7 +87,9 @@ def with_file(preset: Preset, path: Path) -> Preset:
 def with_changes(preset: Preset, changes: dict[str, Any], origin: str) -> Preset:
     for table, values in changes.items():
         if table not in (field.name for field in fields(preset)) or not isinstance(values, dict):
-            raise GloamError(f"{origin}: '{table}' is out of place. Put settings under [model], [loss] or [recipe].")
+            raise GloamError(
+                f"{origin}: '{table}' is out of place. Put settings under [model], [loss] or [recipe]."
+            )
         part = getattr(preset, table)
         known = asdict(part)
         for key in values.keys() - known.keys():
@@ -97,5 +99,7 @@ def with_changes(preset: Preset, changes: dict[str, Any], origin: str) -> Preset
             preset = replace(preset, **{table: replace(part, **values)})
         except ValidationError as error:
             problem = error.errors()[0]
-            raise GloamError(f"{origin}: {problem['loc'][0]} is {problem['input']!r}. {problem['msg']}.") from error
+            raise GloamError(
+                f"{origin}: {problem['loc'][0]} is {problem['input']!r}. {problem['msg']}."
+            ) from error
     return preset

@@ -18,6 +18,6 @@ def new_model(config: ModelConfig, classes: Sequence[str]) -> HTC:
         model.backbone.load_pretrained(load_file(path))
     except (SafetensorError, KeyError, RuntimeError) as error:
         raise GloamError(
-            f"{path} does not hold the weights of {model.backbone.repository}. Delete it and download it again."
+            f"{path} does not hold the weights of {model.backbone.repository}. Delete it and try again."
         ) from error
     return model

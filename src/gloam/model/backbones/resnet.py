@@ -28,7 +28,9 @@ class _StoredNorm(nn.BatchNorm2d):
     """Always uses ImageNet's statistics: a batch of four images is too small to estimate new ones."""
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.batch_norm(features, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+        return F.batch_norm(
+            features, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+        )
 
 
 class ResNetBackbone(nn.Module):
@@ -38,13 +40,17 @@ class ResNetBackbone(nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
         blocks, groups, group_width, self.repository = VARIANTS[name]
-        self.trunk = ResNet(Bottleneck, blocks, groups=groups, width_per_group=group_width, norm_layer=_StoredNorm)
+        self.trunk = ResNet(
+            Bottleneck, blocks, groups=groups, width_per_group=group_width, norm_layer=_StoredNorm
+        )
         del self.trunk.fc
         for part in (self.trunk.conv1, self.trunk.bn1, self.trunk.layer1):
             part.requires_grad_(False)
 
     def load_pretrained(self, weights: dict[str, Tensor]) -> None:
-        self.trunk.load_state_dict({name: value for name, value in weights.items() if not name.startswith("fc.")})
+        self.trunk.load_state_dict(
+            {name: value for name, value in weights.items() if not name.startswith("fc.")}
+        )
 
     def frozen_features(self, images: Tensor) -> Tensor:
         """(B, 3, H, W) -> (B, 256, H / 4, W / 4)"""

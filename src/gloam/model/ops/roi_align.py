@@ -40,7 +40,9 @@ class RoiPooler:
         pooled = F.avg_pool2d(pooled, subdivide) if subdivide > 1 else pooled
         return pooled.contiguous(memory_format=torch.channels_last)
 
-    def _weighted_sums(self, boxes: Tensor, image: Tensor, level: Tensor, size: int, subdivide: int) -> Tensor:
+    def _weighted_sums(
+        self, boxes: Tensor, image: Tensor, level: Tensor, size: int, subdivide: int
+    ) -> Tensor:
         """A bin is a weighted sum of whole cells, which `embedding_bag` computes on every core."""
         batch = len(self._maps[0])
         heights, widths = torch.tensor([features.shape[2:] for features in self._maps]).unbind(1)
@@ -59,7 +61,9 @@ class RoiPooler:
         for kind in kinds.unique().tolist():
             members, down, across = (kinds == kind).nonzero()[:, 0], kind >> 16, kind & 0xFFFF
             cells = row_starts[members, :, None, :down, None] + column_cells[members, None, :, None, :across]
-            weights = rows.weights[members, :, None, :down, None] * columns.weights[members, None, :, None, :across]
+            weights = (
+                rows.weights[members, :, None, :down, None] * columns.weights[members, None, :, None, :across]
+            )
             bags.append(_Bags(members, cells.reshape(-1, down * across), weights.reshape(-1, down * across)))
         return _SumBags.apply(self._cells, bags, len(boxes), size).permute(0, 3, 1, 2)
 
@@ -86,7 +90,9 @@ def _axis_taps(start: Tensor, end: Tensor, extent: Tensor, bins: int, subdivide:
     count = offset.amax((1, 2)) + 2
     count = torch.where(count > 6, (count + 3) // 4 * 4, count)  # fewer kinds among the rare long boxes
     weights = at.new_zeros(len(at), bins, max([2, *count.unique().tolist()]))
-    weights.scatter_add_(2, offset, share * (1 - (at - below))).scatter_add_(2, offset + 1, share * (at - below))
+    weights.scatter_add_(2, offset, share * (1 - (at - below))).scatter_add_(
+        2, offset + 1, share * (at - below)
+    )
     return _Taps((first.long() + torch.arange(weights.shape[2])).minimum(extent - 1), weights, count)
 
 
@@ -117,7 +123,9 @@ class _SumBags(torch.autograd.Function):
         readers = torch.cat([bins[bag.rois].view(-1, 1).expand_as(bag.cells).flatten() for bag in ctx.bags])
         weights = torch.cat([bag.weights.flatten() for bag in ctx.bags])
         cells, order = torch.cat([bag.cells.flatten() for bag in ctx.bags]).sort(stable=True)
-        starts = torch.searchsorted(cells, torch.arange(ctx.table_shape[0], dtype=torch.int32), out_int32=True)
+        starts = torch.searchsorted(
+            cells, torch.arange(ctx.table_shape[0], dtype=torch.int32), out_int32=True
+        )
         summed = F.embedding_bag(
             readers.index_select(0, order),
             gradient.flatten(0, 2).contiguous(),

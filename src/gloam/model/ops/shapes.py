@@ -34,7 +34,9 @@ class Packing:
     def __init__(self, valid: Tensor) -> None:
         self._shape = valid.shape
         flat = valid.flatten()
-        self._rows = flat.nonzero()[:, 0] if may_compact(valid) else torch.arange(len(flat), device=flat.device)
+        self._rows = (
+            flat.nonzero()[:, 0] if may_compact(valid) else torch.arange(len(flat), device=flat.device)
+        )
         self.image = self._rows // valid.shape[1]  # (N,) each row's place in the batch
 
     def pack(self, padded: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""COCO JSON: labels and detections, in and out."""

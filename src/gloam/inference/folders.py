@@ -1,0 +1,104 @@
+"""Detecting in files and folders, and writing the results."""
+
+import os
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from gloam.console import log, progress
+from gloam.data.coco.writing import image_entry, write_detections
+from gloam.defaults import SCORE
+from gloam.errors import GloamError
+from gloam.files import PathLike, output_folder, visible_files
+from gloam.inference.detector import Detector, Prepared, load
+from gloam.media.drawing import draw, save_picture
+from gloam.media.images import IMAGE_SUFFIXES, is_image, read_image
+from gloam.threads import prefetch
+
+DETECTIONS_NAME = "detections.json"
+_PICTURES = "pictures"
+
+
+@dataclass
+class DetectionSummary:
+    folder: Path
+    images: int = 0
+    objects: Counter[str] = field(default_factory=Counter)
+    unreadable: list[Path] = field(default_factory=list)
+
+
+def detect(
+    sources: PathLike | Sequence[PathLike],
+    *,
+    model: PathLike | Detector | None = None,
+    out: PathLike | None = None,
+    score: float = SCORE,
+    masks: bool = False,
+    pictures: bool = True,
+    device: str | None = None,
+) -> DetectionSummary:
+    """Writes detections.json and pictures for image files and folders. Unreadable files are skipped."""
+    names = _named_images([sources] if isinstance(sources, str | os.PathLike) else sources)
+    summary = DetectionSummary(output_folder(out, "detect", [DETECTIONS_NAME, _PICTURES]))
+    detector = model if isinstance(model, Detector) else load(model, device=device)
+    waiting: deque[tuple[Path, np.ndarray]] = deque()
+
+    def decode(path: Path) -> tuple[Path, np.ndarray, Prepared] | GloamError:
+        try:
+            pixels = read_image(path)
+        except GloamError as error:
+            return error
+        return path, pixels, detector.prepare_pixels(pixels)
+
+    def readable() -> Iterator[Prepared]:
+        for path, decoded in zip(progress(names, "Detecting"), prefetch(decode, names), strict=True):
+            if not isinstance(decoded, GloamError):
+                waiting.append(decoded[:2])
+                yield decoded[2]
+            elif len(names) == 1:
+                raise decoded
+            else:
+                log.error("%s", decoded)
+                summary.unreadable.append(path)
+
+    file = summary.folder / DETECTIONS_NAME
+    results = []
+    for found in detector.run(readable(), score, masks):
+        path, pixels = waiting.popleft()
+        results.append((image_entry(path, names[path], found.width, found.height, file), found.to_coco()))
+        summary.images += 1
+        summary.objects.update(found.names)
+        if pictures:
+            save_picture(draw(pixels, found), summary.folder / _PICTURES / names[path])
+    write_detections(file, dict(enumerate(detector.classes, 1)), results)
+    return summary
+
+
+def _named_images(sources: Sequence[PathLike]) -> dict[Path, str]:
+    """Each image with its path below the sources' common folder, so that no two share a name."""
+    images: list[Path] = []
+    roots = []
+    for source in sources:
+        path = Path(os.path.abspath(source))
+        if not path.exists():
+            raise GloamError(f"{source} does not exist. Check the path.")
+        roots.append(path if path.is_dir() else path.parent)
+        found = _images_below(path) if path.is_dir() else [path]
+        if not found:
+            raise GloamError(
+                f"{source} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}). Check the path."
+            )
+        images += found
+    if not images:
+        raise GloamError("There is nothing to detect in. Give at least one image or folder.")
+    root = os.path.commonpath(roots)
+    return {path: path.relative_to(root).as_posix() for path in images}
+
+
+def _images_below(folder: Path) -> list[Path]:
+    files = visible_files(folder)
+    earlier_results = {path.with_name(_PICTURES) for path in files if path.name == DETECTIONS_NAME}
+    return [path for path in files if is_image(path) and earlier_results.isdisjoint(path.parents)]

@@ -1,0 +1,162 @@
+"""From a user's request to a trained model."""
+
+import hashlib
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import get_args
+
+import torch
+
+from gloam.console import log, some_of
+from gloam.data.dataset import Dataset
+from gloam.data.formats import open_dataset
+from gloam.data.splits import TrainingSplits, for_training
+from gloam.defaults import MaskSource
+from gloam.devices import choose_device
+from gloam.errors import GloamError
+from gloam.evaluation.scores import Metrics
+from gloam.files import PathLike
+from gloam.masks.labelling import with_masks
+from gloam.model.htc import HTC
+from gloam.training.feeding import Feeder
+from gloam.training.loop import Trainer
+from gloam.training.optimizer import Optimizer
+from gloam.training.presets import Preset, named_preset, with_changes, with_file
+from gloam.training.run_folder import Progress, RunFolder
+from gloam.weights.model_file import load_model
+from gloam.weights.pretrained import new_model
+from gloam.weights.transfer import transfer
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can stand wherever a model's path is expected."""
+
+    folder: Path
+    model: Path  # the epoch with the best val AP50:95
+    epoch: int
+    metrics: Metrics  # of that model, on val
+
+    def __fspath__(self) -> str:
+        return str(self.model)
+
+
+def train(
+    data: PathLike,
+    *,
+    preset: str | None = None,
+    out: PathLike | None = None,
+    epochs: int | None = None,
+    masks: MaskSource = "auto",
+    init: PathLike | None = None,
+    config: PathLike | None = None,
+    seed: int = 0,
+    resume: bool = False,
+    device: str | None = None,
+) -> Run:
+    """Trains a detector on `data`, scoring it on val after each epoch. The options are `gloam train`'s."""
+    if not 0 <= seed < 2**32:
+        raise GloamError(f"The seed must lie between 0 and {2**32 - 1}, not at {seed}.")
+    where, folder = choose_device(device), RunFolder(out, resume)
+    source = None if init is None else load_model(init).model
+    plan = _choose_preset(preset, source, config, epochs, masks)
+    with folder.recording(), torch.random.fork_rng(devices=[where] if where.type == "cuda" else []):
+        splits = for_training(open_dataset(data), seed)
+        _describe(splits)
+        settings = {
+            "data": {
+                name: _fingerprint(part) for name, part in (("train", splits.train), ("val", splits.val))
+            },
+            "classes": splits.train.classes,
+            "init": None if source is None else _weights_digest(source),
+            "masks": masks,
+            "seed": seed,
+            **asdict(plan),
+        }
+        with folder.claimed(settings):
+            torch.manual_seed(seed)
+            model, state, momenta = folder.load_state() or (
+                _first_model(plan, splits.train, source),
+                Progress(),
+                {},
+            )
+            if len(state.history) < plan.recipe.epochs:
+                needs_masks = plan.model.mask_heads or plan.model.semantic_branch
+                labelled = with_masks(splits.train, masks if needs_masks else "none", where)
+                optimizer = Optimizer(model.place(where), plan.recipe, plan.loss)
+                optimizer.restore(momenta, state.scaler)
+                feeder = Feeder(model, plan.recipe)
+                feeder.prepare(labelled, splits.val)
+                folder.begin(settings)
+                log.info(
+                    "Training %s on %s from step %d, in %s",
+                    plan.model.backbone,
+                    where,
+                    state.step,
+                    folder.path,
+                )
+                notes = {"held_out": splits.held_out}
+                Trainer(
+                    optimizer, feeder, labelled, splits.val, plan.recipe, seed, folder, state, notes
+                ).run()
+    return Run(folder.path, folder.model_file, state.best["epoch"], state.best["val"])
+
+
+def _choose_preset(
+    name: str | None, source: HTC | None, config: PathLike | None, epochs: int | None, masks: MaskSource
+) -> Preset:
+    if masks not in get_args(MaskSource):
+        raise GloamError(f"There is no mask source '{masks}'. Choose from {', '.join(get_args(MaskSource))}.")
+    plan = named_preset(
+        name or ("fast" if source is None or source.config.backbone == "dinov2-small" else "paper")
+    )
+    if source is not None:  # the preset then gives only the way to train
+        plan = replace(plan, model=source.config)
+    if config is not None:
+        plan = with_file(plan, Path(config))
+    if source is not None and plan.model.backbone != source.config.backbone:
+        raise GloamError(f"{config} changes the backbone of the --init model. Leave one of the two out.")
+    if epochs is not None:
+        plan = with_changes(plan, {"recipe": {"epochs": epochs}}, "--epochs")
+    model = replace(plan.model, semantic_classes=None)  # semantic maps are made from the objects' masks
+    return replace(
+        plan, model=replace(model, mask_heads=False, semantic_branch=False) if masks == "none" else model
+    )
+
+
+def _first_model(plan: Preset, dataset: Dataset, source: HTC | None) -> HTC:
+    return (
+        new_model(plan.model, dataset.classes)
+        if source is None
+        else transfer(source, plan.model, dataset.classes)
+    )
+
+
+def _describe(splits: TrainingSplits) -> None:
+    for name, part in (("train", splits.train), ("val", splits.val)):
+        boxes = [(sample, instance) for sample in part.samples for instance in sample.instances]
+        log.info("%s: %d images, %d boxes", name, len(part.samples), len(boxes))
+        if unusable := [sample.name for sample, instance in boxes if not sample.visible_box(instance)]:
+            log.warning(
+                "%d %s boxes are empty, inverted or outside their image, and %s: %s",
+                *(len(unusable), name, "are left out" if name == "train" else "cannot be found"),
+                some_of(list(dict.fromkeys(unusable)), 50),
+            )
+
+
+def _fingerprint(dataset: Dataset) -> str:
+    """Changes with any image or label, but not when the data is moved."""
+    digest = hashlib.sha256()
+    for sample in dataset.samples:
+        labels = [
+            (instance.box, instance.label, instance.crowd, instance.mask) for instance in sample.instances
+        ]
+        digest.update(repr((sample.digest, labels)).encode())
+    return f"{len(dataset.samples)} images ({digest.hexdigest()[:12]})"
+
+
+def _weights_digest(model: HTC) -> str:
+    digest = hashlib.sha256()
+    for tensor in model.state_dict().values():
+        digest.update(tensor.numpy().tobytes())
+    return digest.hexdigest()[:12]

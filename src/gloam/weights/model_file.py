@@ -1,0 +1,84 @@
+"""The model file: safetensors, with the configuration and class names as JSON in its header."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import safe_open, save_file
+from torch import Tensor
+
+from gloam.errors import GloamError
+from gloam.files import PathLike, check_version, replacing
+from gloam.model.config import ModelConfig
+from gloam.model.htc import HTC
+
+FORMAT_VERSION = 1
+MODEL_NAME = "model.safetensors"
+_HEADER_KEY = "gloam"
+_EXTRA = "extra."
+
+
+class StoredModel(NamedTuple):
+    model: HTC
+    notes: dict[str, Any]  # how it was made
+    extras: dict[str, Tensor]  # tensors that are not the model's, such as an optimiser's
+
+
+def save_model(
+    model: HTC, path: Path, notes: Mapping[str, Any], extras: Mapping[str, Tensor] | None = None
+) -> None:
+    header = {
+        "format_version": FORMAT_VERSION,
+        "config": asdict(model.config),
+        "classes": model.classes,
+        "notes": notes,
+    }
+    tensors = model.state_dict() | {_EXTRA + name: tensor for name, tensor in (extras or {}).items()}
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as scratch:
+        try:
+            save_file(plain, scratch, {_HEADER_KEY: json.dumps(header)})
+        except SafetensorError as error:
+            raise GloamError(f"Cannot write {path} ({error}). Free some disk space.") from error
+
+
+def load_model(source: PathLike) -> StoredModel:
+    """`source` is a model file, or a run folder that holds one. The model is on the CPU."""
+    path = Path(source, MODEL_NAME) if Path(source).is_dir() else Path(source)
+    if not path.is_file():
+        raise GloamError(f"There is no model at {path}. Check the path, or make one with 'gloam train'.")
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})[_HEADER_KEY])
+            check_version(path, header["format_version"], FORMAT_VERSION)
+            # Copied out of the memory map, so that the file may be replaced while the model is in use.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        extras = {
+            name.removeprefix(_EXTRA): tensors.pop(name) for name in list(tensors) if name.startswith(_EXTRA)
+        }
+        model = assemble(ModelConfig(**header["config"]), header["classes"], tensors)
+        return StoredModel(model, header["notes"], extras)
+    except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        remedy = (
+            "If it is an MMDetection checkpoint, convert it with 'gloam import'."
+            if path.suffix.lower() in (".pth", ".pt")
+            else "Use the model.safetensors of a run or of 'gloam import', or copy the file again."
+        )
+        raise GloamError(f"{path} is not a gloam model, or is damaged. {remedy}") from error
+
+
+def blank_model(config: ModelConfig, classes: list[str]) -> HTC:
+    """Shapes only: no memory is taken and no random number drawn."""
+    with torch.device("meta"):
+        return HTC(config, classes)
+
+
+def assemble(config: ModelConfig, classes: list[str], weights: Mapping[str, Tensor]) -> HTC:
+    model = blank_model(config, classes)
+    widened = {name: value.float() if value.is_floating_point() else value for name, value in weights.items()}
+    model.load_state_dict(widened, assign=True)
+    return model.eval()
