@@ -38,7 +38,9 @@ def progress(items: Iterable[Any] | None, title: str, *, unit: str = "image", **
     else:
         options |= {"delay": 30, "mininterval": 30, "maxinterval": 60, "file": _AsLines()}
         options["bar_format"] = "{desc}: {n}/{total}, {remaining} left{postfix}"
-    return tqdm(items, desc=title, unit=unit, smoothing=0, disable=not log.isEnabledFor(logging.INFO), **options)
+    return tqdm(
+        items, desc=title, unit=unit, smoothing=0, disable=not log.isEnabledFor(logging.INFO), **options
+    )
 
 
 def some_of(names: Sequence[object], most: int = 5) -> str:

@@ -29,7 +29,8 @@ def write_scenes(folder: Path, count: int, seed: int) -> None:
     """Pictures, and their boxes as COCO JSON."""
     folder.mkdir(parents=True)
     random = np.random.default_rng(seed)
-    images, annotations = [], []
+    images = []
+    annotations: list[dict[str, Any]] = []
     for number in range(1, count + 1):
         pixels, objects = _scene(random)
         name = f"scene-{number:02}.png"

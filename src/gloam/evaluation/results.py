@@ -106,9 +106,9 @@ def _match_images(path: Path, images: list[Any], split: Dataset) -> dict[Id, Sam
     by_name = defaultdict(list)
     for position, image in enumerate(images, 1):
         with fields.reading(path, f"image number {position}"):
-            name = PurePosixPath(image["file_name"].replace("\\", "/"))
-            routes = [name.parts, PurePosixPath(image.get("path") or name).parts]
-            by_name[name.name].append((fields.identifier(image["id"]), routes, image))
+            given = PurePosixPath(image["file_name"].replace("\\", "/"))
+            routes = [given.parts, PurePosixPath(image.get("path") or given).parts]
+            by_name[given.name].append((fields.identifier(image["id"]), routes, image))
 
     owners: dict[Id, Sample] = {}
     absent = []

@@ -14,7 +14,7 @@ from gloam.hub import pretrained_file
 from gloam.media.orientation import Box
 
 REPOSITORY = "facebook/sam2.1-hiera-tiny"
-_MEAN, _STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _NATIVE_SIDE = 1024
 _BOXES_AT_ONCE = 8
 _FOREGROUND_LOGIT = -1.0  # at 0, SAM leaves pinholes in large objects

@@ -74,7 +74,7 @@ class Cascade(nn.Module):
         targets: Targets,
         config: LossConfig,
     ) -> dict[str, Tensor]:
-        losses = {}
+        losses: dict[str, Tensor] = {}
         bitmaps = targets.masks[:, None].float()
         for index, stage in enumerate(self._box_stages()):
             boxes, matches = _match_with_truth(proposals, targets, STAGE_IOUS[index])

@@ -3,7 +3,7 @@
 Boxes are continuous x1, y1, x2, y2 in the pixels of the resized image.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -48,4 +48,5 @@ def to_device(batch: Batch, device: torch.device) -> Batch:
         upload = device.type == "cuda" and tensor.is_cpu
         return tensor.pin_memory().to(device, non_blocking=True) if upload else tensor.to(device)
 
-    return batch._make(None if tensor is None else moved(tensor) for tensor in batch)
+    fields: list[Any] = [None if tensor is None else moved(tensor) for tensor in batch]
+    return type(batch)(*fields)

@@ -103,7 +103,8 @@ class Trainer:
         log.info(
             f"Epoch {entry['epoch']}/{self.recipe.epochs}: loss {entry['loss']:.3f}, "
             f"val AP50:95 {100 * entry['val']['ap']:.1f}, AP50 {100 * entry['val']['ap50']:.1f}"
-            f"{' (best so far)' if self.state.best is entry else ''}, {tqdm.format_interval(seconds_left)} left"
+            f"{' (best so far)' if self.state.best is entry else ''}, "
+            f"{tqdm.format_interval(seconds_left)} left"
         )
 
     def _save_state(self) -> None:

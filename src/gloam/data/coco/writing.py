@@ -19,7 +19,8 @@ def write_labels(dataset: Dataset, path: Path) -> None:
     source_ids = {label: key for sample in samples for key, label in sample.categories.items()}
     category_ids = _unique([source_ids.get(label) for label in range(len(dataset.classes))])
     annotation_ids = iter(_unique([instance.id for sample in samples for instance in sample.instances]))
-    images, annotations = [], []
+    images: list[Record] = []
+    annotations: list[Record] = []
     for sample, image_id in zip(samples, _unique([sample.id for sample in samples]), strict=True):
         extras = {"split": sample.split, "conditions": dict(sample.conditions)}
         images.append(sample_entry(sample, path) | {"id": image_id} | {k: v for k, v in extras.items() if v})

@@ -57,7 +57,7 @@ class RoiPooler:
 
         # RoIs that need equally many taps share a call, so one long thin box does not slow the rest.
         bags = []
-        kinds = rows.count << 16 | columns.count
+        kinds = rows.needed << 16 | columns.needed
         for kind in kinds.unique().tolist():
             members, down, across = (kinds == kind).nonzero()[:, 0], kind >> 16, kind & 0xFFFF
             cells = row_starts[members, :, None, :down, None] + column_cells[members, None, :, None, :across]
@@ -71,7 +71,7 @@ class RoiPooler:
 class _Taps(NamedTuple):
     cells: Tensor  # (N, bins, K) consecutive cells along one axis
     weights: Tensor  # (N, bins, K)
-    count: Tensor  # (N,) how many of the K each RoI needs
+    needed: Tensor  # (N,) how many of the K each RoI needs
 
 
 def _axis_taps(start: Tensor, end: Tensor, extent: Tensor, bins: int, subdivide: int) -> _Taps:

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gloam.errors import GloamError
+from gloam.weights.mmdet.old_format import read_old_format
 
 # What a training checkpoint pickles besides tensors. None of it is needed, so none of it is imported.
 _BOOKKEEPING = (
@@ -33,12 +35,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     if not path.is_file():
         raise GloamError(f"{path} is not a file. Check the path.")
     try:
-        with (
-            torch.serialization.safe_globals([(_Ignored, name) for name in _BOOKKEEPING]),
-            warnings.catch_warnings(),
-        ):
-            warnings.simplefilter("ignore")
-            content = torch.load(path, map_location="cpu", weights_only=True)
+        content = _unpickled(path)
     except Exception as error:  # a damaged pickle can raise anything
         if named := re.search(r"GLOBAL ([\w.]+)", str(error)):
             raise GloamError(
@@ -55,3 +52,14 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     meta = content.get("meta")
     named_weights = {str(name).removeprefix("module."): value for name, value in weights.items()}
     return named_weights, meta if isinstance(meta, dict) else {}
+
+
+def _unpickled(path: Path) -> Any:
+    if not zipfile.is_zipfile(path):
+        return read_old_format(path, dict.fromkeys(_BOOKKEEPING, _Ignored))
+    with (
+        torch.serialization.safe_globals([(_Ignored, name) for name in _BOOKKEEPING]),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        return torch.load(path, map_location="cpu", weights_only=True)

@@ -39,7 +39,7 @@ def dictionaries(tree: Any) -> Iterator[dict[str, Any]]:
 def _value(node: ast.expr, names: dict[str, Any]) -> Any:
     match node:
         case ast.Call(func=ast.Name(id="dict"), args=[]):
-            result = {}
+            result: dict[Any, Any] = {}
             for keyword in node.keywords:
                 value = _value(keyword.value, names)
                 result |= value if keyword.arg is None and isinstance(value, dict) else {keyword.arg: value}
