@@ -1,0 +1,80 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gloam
+from gloam.cli import main
+from gloam.hub import pretrained_file
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["gloam", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr().out
+
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "gloam", "--help"], capture_output=True, text=True
+    )
+    assert (run.returncode, "detect" in run.stdout) == (0, True)
+    assert not re.search(r"\| +(torch|numpy|cv2|PIL|pydantic)$", run.stderr, re.MULTILINE)
+
+
+def test_train_eval_and_detect(command, scenes, small_settings):
+    status, trained = command("train", scenes, "--epochs", 1, "--masks", "box", "--config", small_settings)
+    assert status == 0
+    status, scored = command("eval", scenes, "--model", "runs/train")
+    assert scored.splitlines()[0] == trained.splitlines()[0]
+    assert re.match(r"Boxes on split 'val' \(4 images\): AP50:95 \d", scored)
+    status, _ = command("detect", scenes / "val", "--model", "runs/train", "--no-pictures")
+    assert (status, [path.name for path in Path("runs/detect").iterdir()]) == (0, ["detections.json"])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "train missing",
+        "train junk.json",
+        "eval junk.json --detections junk.json",
+        "masks junk.json --out new.json",
+        "masks missing --out junk.json",
+        "detect missing",
+        "detect junk.jpg --model MODEL",
+        "detect junk.jpg --model junk.json",
+        "detect junk.jpg --model MODEL --out junk.json/inside",
+        "import junk.json --out new",
+    ],
+)
+def test_bad_input_gets_one_line_that_names_the_file_and_changes_nothing(command, untrained_file, words):
+    for name in ("junk.json", "junk.jpg"):
+        Path(name).write_text("{junk")
+    message, printed = command(*(untrained_file if word == "MODEL" else word for word in words.split()))
+    assert re.fullmatch(r"Error: .*(junk|missing).*\.", message)
+    assert printed == ""
+    assert [path.read_text() for path in Path().iterdir()] == ["{junk"] * 2
+
+
+def test_pretrained_weights_can_come_from_a_folder(tmp_path, monkeypatch):
+    def offline(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    with pytest.raises(gloam.GloamError, match=r"FOLDER/a/b/model\.safetensors.*GLOAM_PRETRAINED"):
+        pretrained_file("a/b")
+    (tmp_path / "a/b").mkdir(parents=True)
+    (tmp_path / "a/b/model.safetensors").touch()
+    monkeypatch.setenv("GLOAM_PRETRAINED", str(tmp_path))
+    assert pretrained_file("a/b") == tmp_path / "a/b/model.safetensors"
+
+
+def test_every_public_name_resolves():
+    assert [getattr(gloam, name).__name__ for name in gloam.__all__] == gloam.__all__

@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+from pycocotools import mask as coco_mask
+from pycocotools.coco import COCO
+
+from gloam import GloamError, rle
+from gloam.data.coco.writing import write_labels
+from gloam.data.formats import open_dataset
+from tests.support import coco_content, noise, real_data, save_coco, save_image
+
+
+def objects(dataset):
+    return [[(dataset.classes[one.label], one.box) for one in sample.instances] for sample in dataset.samples]
+
+
+CLEAN = [[("cat", (5, 10, 35, 50)), ("dog", (40, 10, 70, 50))]] * 2
+
+
+@pytest.mark.parametrize(
+    ("file", "images", "split"),
+    [
+        ("labels.json", ".", None),
+        ("labels.JSON", "images", None),
+        ("annotations/instances_val2017.json", "val2017", "val"),
+        ("annotations/instances_train2017.json", "images/train2017", "train"),
+        ("annotations/instances_default.json", "images", None),
+        ("valid/_annotations.coco.json", "valid", "val"),
+        ("Train.json", "train", "train"),
+        ("latest.json", "images", None),
+    ],
+)
+def test_layouts(tmp_path, file, images, split):
+    save_coco(tmp_path / file, image_folder=tmp_path / images)
+    for source in (tmp_path, tmp_path / file):
+        dataset = open_dataset(source)
+        assert objects(dataset) == CLEAN
+        assert {sample.split for sample in dataset.samples} == {split}
+
+
+def test_splits_that_share_file_names_and_number_classes_differently(tmp_path):
+    save_coco(tmp_path / "annotations/train.json", image_folder=tmp_path / "train")
+    swapped = coco_content()
+    swapped["categories"] = [{"id": 3, "name": "cat"}, {"id": 17, "name": "dog"}]
+    for annotation in swapped["annotations"]:
+        annotation["category_id"] = 20 - annotation["category_id"]
+    save_coco(tmp_path / "annotations/val.json", swapped, tmp_path / "val")
+    dataset = open_dataset(tmp_path)
+    assert objects(dataset) == CLEAN * 2
+    assert all(sample.path.parent.name == sample.split for sample in dataset.samples)
+
+
+@pytest.mark.parametrize("spelling", [float, str, lambda number: f"{number}.0"])
+def test_ids_in_any_spelling(tmp_path, spelling):
+    content = coco_content()
+    for annotation in content["annotations"]:
+        annotation.update({key: spelling(annotation[key]) for key in ("id", "image_id", "category_id")})
+    assert objects(open_dataset(save_coco(tmp_path / "a.json", content))) == CLEAN
+
+
+@pytest.mark.parametrize("nothing", [None, [], [[]], {}, [[1, 2]], rle.empty(80, 60)])
+def test_every_way_of_writing_no_mask(tmp_path, nothing):
+    content = coco_content()
+    content["annotations"][0]["segmentation"] = nothing
+    dataset = open_dataset(save_coco(tmp_path / "a.json", content))
+    assert objects(dataset) == CLEAN
+    assert dataset.samples[0].mask_of(dataset.samples[0].instances[0]) is None
+
+
+def test_one_mask_as_polygon_string_and_list(tmp_path):
+    polygon = [[0, 0, 2, 0, 2, 60, 0, 60]]
+    string = rle.from_coco(polygon, 80, 60)
+    content = coco_content()
+    for annotation, mask in zip(
+        content["annotations"], (polygon, string, {"size": [60, 80], "counts": [0, 120, 4680]}), strict=False
+    ):
+        annotation["segmentation"] = mask
+    samples = open_dataset(save_coco(tmp_path / "a.json", content)).samples
+    assert [sample.mask_of(one) for sample in samples for one in sample.instances] == [string] * 3 + [None]
+
+
+@pytest.mark.parametrize(("stated", "box"), [((60, 80), (5, 10, 35, 50)), ((80, 60), (10, 5, 50, 35))])
+def test_the_stated_size_tells_whether_labels_are_upright(tmp_path, stated, box):
+    save_image(tmp_path / "0.png", noise(80, 60), orientation=6)
+    content = coco_content(1)
+    content["images"][0].update(width=stated[0], height=stated[1])
+    content["annotations"][0]["segmentation"] = [[5, 10, 35, 10, 35, 50, 5, 50]]
+    (sample,) = open_dataset(save_coco(tmp_path / "a.json", content)).samples
+    assert (sample.width, sample.height, sample.instances[0].box) == (60, 80, box)
+    assert rle.bounds(sample.mask_of(sample.instances[0])) == sample.instances[0].xywh
+
+
+@pytest.mark.parametrize(
+    ("table", "change", "cause"),
+    [
+        ("annotations", {"bbox": [1, 2, 3]}, "bbox"),
+        ("annotations", {"bbox": [1, 2, 3, float("nan")]}, "finite"),
+        ("annotations", {"category_id": 5}, "category_id 5"),
+        ("annotations", {"image_id": 99}, "99"),
+        ("annotations", {"segmentation": {"size": [60, 80], "counts": "zzzz"}}, "mask"),
+        ("annotations", {"segmentation": {"size": [60, 80], "counts": [10**6]}}, "mask"),
+        ("annotations", {"segmentation": [[0, 0, 1e12, 0, 5, 5]]}, "polygon"),
+        ("images", {"width": 160}, "160x60"),
+        ("images", {"id": 1}, "id 1"),
+    ],
+)
+def test_bad_entries_name_the_file_and_the_cause(tmp_path, table, change, cause):
+    content = coco_content()
+    content[table][0].update(change)
+    with pytest.raises(GloamError, match=rf"bad\.json.*{cause}"):
+        open_dataset(save_coco(tmp_path / "bad.json", content))
+
+
+def test_two_label_files_for_the_same_split_are_not_guessed_between(tmp_path):
+    save_coco(tmp_path / "a.json"), save_coco(tmp_path / "b.json")
+    with pytest.raises(GloamError, match=r"a\.json.*b\.json"):
+        open_dataset(tmp_path)
+
+
+def test_real_labels_survive_being_written_elsewhere(tmp_path):
+    dataset = open_dataset(real_data("coco-masks"))
+    write_labels(dataset, tmp_path / "copy.json")
+    again = open_dataset(tmp_path / "copy.json")
+    assert [(s.split, s.id, s.digest) for s in again.samples] == [
+        (s.split, s.id, s.digest) for s in dataset.samples
+    ]
+    written = COCO(tmp_path / "copy.json")
+    assert len(written.anns) == 852
+    original = COCO(real_data("coco-masks") / "annotations/instances_val2017.json")
+    for key, annotation in original.anns.items():
+        assert all(
+            written.anns[key][field] == annotation[field] for field in ("bbox", "category_id", "iscrowd")
+        )
+        np.testing.assert_array_equal(written.annToMask(written.anns[key]), original.annToMask(annotation))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_encoding_a_patch_equals_pycocotools_on_the_whole_image(seed):
+    random = np.random.default_rng(seed)
+    (left, right), (top, bottom) = np.sort(random.choice([0, 0, 3, 40, 50, 50], (2, 2)))
+    whole = np.zeros((50, 50), np.uint8, order="F")
+    whole[top:bottom, left:right] = random.random((bottom - top, right - left)) < random.choice([0.5, 1])
+    mask = rle.encode(whole[top:bottom, left:right] > 0, left, top, 50, 50)
+    assert mask["counts"] == coco_mask.encode(whole)["counts"].decode()
+    assert rle.length(mask["counts"]) == 2500

@@ -1,0 +1,98 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from pycocotools.coco import COCO
+from safetensors.torch import save_file
+
+import gloam
+from gloam import Detections, GloamError
+from gloam.weights.model_file import save_model
+from tests.support import noise, save_image, small_model
+
+
+@pytest.fixture(scope="module")
+def detector(trained):
+    return gloam.load(trained, device="cpu")
+
+
+def test_every_form_of_a_picture_gives_the_same_boxes(detector, scenes, tmp_path):
+    path = scenes / "train/scene-01.png"
+    pixels = np.array(Image.open(path))
+    turned = save_image(tmp_path / "turned.png", np.rot90(pixels), orientation=6)
+    expected = detector(path)
+    assert len(expected) > 0
+    for found in detector([str(path), Image.open(path), pixels, pixels / 255, turned]):
+        np.testing.assert_array_equal(found.boxes, expected.boxes)
+
+
+def test_boxes_are_in_the_pixels_of_the_original(detector, scenes):
+    pixels = np.array(Image.open(scenes / "train/scene-01.png"))
+    small, large = detector([pixels, pixels.repeat(3, 0).repeat(3, 1)])
+    np.testing.assert_allclose(large.boxes[0], 3 * small.boxes[0], atol=1)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000)])
+def test_extreme_shapes(detector, size):
+    found = detector(noise(*size), score=0, masks=True)
+    assert found.masks.shape == (len(found), *size[::-1])
+    assert ((found.boxes >= 0) & (found.boxes <= size * 2)).all()
+
+
+def test_nothing_found_is_an_empty_result(detector):
+    found = detector(noise(), score=1, masks=True)
+    assert (len(found), found.boxes.shape, found.masks.shape, found.to_coco()) == (0, (0, 4), (0, 60, 80), [])
+
+
+def test_detections_select_all_their_fields_together():
+    grids = np.stack([np.zeros((28, 28)), np.ones((28, 28))])
+    boxes = np.array([[0, 0, 4, 4], [2, 1, 8, 5]])
+    found = Detections(boxes, np.array([0.9, 0.4]), np.array([1, 0]), ("a", "b"), 10, 6, grids)
+    weak = found[found.scores < 0.5]
+    assert (weak.names, weak.masks.sum(), weak.masks[0, 1:5, 2:8].all()) == (["a"], 24, True)
+    assert [one.names for one in found] == [["b"], ["a"]]
+
+
+def test_a_folder_with_equal_names_and_a_broken_file(detector, scenes, tmp_path):
+    for name in ("a/x.png", "b/x.png", "b/ночь.JPG"):
+        save_image(tmp_path / "in" / name, np.array(Image.open(scenes / "train/scene-01.png")))
+    (tmp_path / "in/broken.jpg").write_text("no picture")
+    summary = gloam.detect(tmp_path / "in", model=detector, out=tmp_path / "in/out", masks=True)
+    assert (summary.images, [path.name for path in summary.unreadable]) == (3, ["broken.jpg"])
+    written = COCO(tmp_path / "in/out/detections.json")
+    assert [image["file_name"] for image in written.imgs.values()] == ["a/x.png", "b/x.png", "b/ночь.JPG"]
+    assert written.annToMask(written.anns[1]).any()
+    assert len(list((tmp_path / "in/out/pictures").glob("*/*"))) == 3
+
+    assert gloam.detect(tmp_path / "in", model=detector).images == 3  # and not its own pictures
+    with pytest.raises(GloamError, match="already exists"):
+        gloam.detect(tmp_path / "in", model=detector, out=tmp_path / "in/out")
+
+
+def test_masks_from_a_model_without_mask_heads_are_refused(tmp_path):
+    save_model(small_model(mask_heads=False), tmp_path / "boxes", {})
+    with pytest.raises(GloamError, match="no mask heads"):
+        gloam.load(tmp_path / "boxes")(noise(), masks=True)
+
+
+def test_foreign_cut_short_and_newer_model_files(tmp_path, untrained_file):
+    save_file({"weight": torch.zeros(1)}, tmp_path / "foreign")
+    save_file({}, tmp_path / "newer", {"gloam": json.dumps({"format_version": 99})})
+    (tmp_path / "short").write_bytes(untrained_file.read_bytes()[:100_000])
+    (tmp_path / "htc.pth").write_bytes(b"PK")
+    for name, cause in (
+        ("foreign", "not a gloam"),
+        ("short", "damaged"),
+        ("newer", "Upgrade"),
+        ("htc.pth", "import"),
+    ):
+        with pytest.raises(GloamError, match=rf"{name}.*{cause}"):
+            gloam.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "tpu", "cpu:x"])
+def test_an_absent_device_is_an_error_and_no_fallback(untrained_file, device):
+    with pytest.raises(GloamError, match=device):
+        gloam.load(untrained_file, device=device)

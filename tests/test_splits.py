@@ -1,0 +1,58 @@
+import shutil
+
+import pytest
+
+from gloam import GloamError
+from gloam.data.classes import match_classes
+from gloam.data.formats import open_dataset
+from gloam.data.splits import for_scoring, for_training
+from tests.support import coco_content, save_coco
+
+
+def digests(dataset):
+    return {sample.digest for sample in dataset.samples}
+
+
+def test_a_missing_val_split_is_seeded_announced_and_never_the_test_split(tmp_path, notes):
+    save_coco(tmp_path / "train/labels.json", coco_content(30))
+    save_coco(tmp_path / "test/labels.json", coco_content(5), seed=100)
+    dataset = open_dataset(tmp_path)
+    train, val, held_out = for_training(dataset, seed=0)
+    assert "no val split" in notes.text
+    assert (len(train.samples), len(val.samples)) == (27, 3)
+    assert digests(train) | digests(val) == digests(dataset.split("train"))
+    assert for_training(dataset, seed=0).held_out == held_out != for_training(dataset, seed=1).held_out
+    assert digests(for_scoring(dataset, "val", held_out)[1]) == digests(val)
+
+
+def test_a_copy_of_a_val_image_is_named_and_not_trained_on(tmp_path, notes):
+    save_coco(tmp_path / "train/labels.json", coco_content(3))
+    save_coco(tmp_path / "val/labels.json", seed=100)
+    shutil.copy(tmp_path / "val/0.png", tmp_path / "train/2.png")
+    assert [sample.name for sample in for_training(open_dataset(tmp_path), 0).train.samples] == [
+        "0.png",
+        "1.png",
+    ]
+    assert "2.png" in notes.text
+
+
+def test_a_folder_of_test_images_is_not_trained_on(tmp_path):
+    save_coco(tmp_path / "test/labels.json")
+    with pytest.raises(GloamError, match="only test"):
+        for_training(open_dataset(tmp_path), 0)
+
+
+def test_data_without_splits_is_scored_whole(tmp_path):
+    dataset = open_dataset(save_coco(tmp_path / "labels.json"))
+    assert for_scoring(dataset, None) == ("all", dataset)
+    with pytest.raises(GloamError, match="no split 'test'"):
+        for_scoring(dataset, "test")
+
+
+def test_classes_match_by_name_one_to_one():
+    assert match_classes(["person", "Dining Table", "yeti", "CAT"], ["Cat", "Table", "People"]) == {
+        0: 2,
+        1: 1,
+        3: 0,
+    }
+    assert match_classes(["people", "person"], ["person"]) == {1: 0}

@@ -1,0 +1,177 @@
+import json
+import shutil
+
+import pytest
+import torch
+from filelock import FileLock
+from safetensors.torch import load_file
+
+import gloam
+from gloam import GloamError
+from gloam.training import loop
+from gloam.training.feature_cache import FeatureCache
+from gloam.training.optimizer import Optimizer
+from gloam.training.presets import PRESETS, with_file
+from gloam.weights.model_file import load_model
+from gloam.weights.transfer import transfer
+from tests.support import SMALL_SETTINGS, coco_content, noise, save_coco, small_model
+
+
+@pytest.fixture
+def train(scenes, small_settings, tmp_path):
+    def run(data=scenes, out="run", **options):
+        defaults = {"config": small_settings, "epochs": 1, "masks": "box", "device": "cpu"}
+        return gloam.train(data, out=tmp_path / out, **defaults | options)
+
+    return run
+
+
+def interrupt_at(monkeypatch, step):
+    real, count = Optimizer.step, iter(range(10**6))
+
+    def stopping(self, *arguments):
+        if next(count) == step:
+            raise KeyboardInterrupt
+        return real(self, *arguments)
+
+    monkeypatch.setattr(Optimizer, "step", stopping)
+
+
+def test_it_learns_and_keeps_the_best_epoch(trained):
+    history = [json.loads(line) for line in (trained.folder / "log.jsonl").read_text().splitlines()]
+    assert trained.metrics["ap50"] > 0.5
+    assert trained.metrics["ap"] == max(entry["val"]["ap"] for entry in history)
+    assert "val AP50:95" in (trained.folder / "train.log").read_text()
+
+
+def test_scoring_the_saved_model_equals_the_training_log(scenes, trained):
+    assert gloam.evaluate(scenes, trained.folder, device="cpu") == trained.metrics
+
+
+@pytest.mark.parametrize("recipe", ["", "optimizer = 'sgd'\nschedule = 'steps'"])
+def test_resuming_mid_epoch_ends_with_an_unbroken_runs_weights(train, tmp_path, monkeypatch, recipe):
+    (tmp_path / "settings.toml").write_text(SMALL_SETTINGS + recipe)
+    options = {"epochs": 3, "config": tmp_path / "settings.toml"}
+    unbroken = train(out="unbroken", **options)
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SAVES", 0)
+    interrupt_at(monkeypatch, 10)  # after the rate has dropped
+    with pytest.raises(KeyboardInterrupt):
+        train(**options)
+    resumed = train(resume=True, **options)
+    torch.testing.assert_close(*(load_file(run.folder / "last.safetensors") for run in (resumed, unbroken)))
+    assert resumed.metrics == unbroken.metrics
+
+
+def test_a_worse_score_after_resuming_keeps_the_best_model(train, tmp_path, monkeypatch):
+    scores, measure = iter([0.5, 0.1]), loop.measure
+    monkeypatch.setattr(loop, "measure", lambda *arguments: measure(*arguments) | {"ap": next(scores)})
+    interrupt_at(monkeypatch, 5)
+    with pytest.raises(KeyboardInterrupt):
+        train(epochs=2)
+    best = (tmp_path / "run/model.safetensors").read_bytes()
+    run = train(epochs=2, resume=True)
+    assert (run.epoch, run.model.read_bytes() == best) == (1, True)
+
+
+def test_an_existing_run_is_never_overwritten(train, trained):
+    def contents():
+        return {path.name: path.stat().st_mtime_ns for path in trained.folder.glob("[!.]*")}
+
+    before = contents()
+    with pytest.raises(GloamError, match="--resume"):
+        train(out=trained.folder)
+    with pytest.raises(GloamError, match=r"recipe\.epochs was 25, now 1"):
+        train(out=trained.folder, resume=True)
+    assert train(out=trained.folder, resume=True, epochs=25) == trained
+    assert contents() == before
+
+
+def test_a_folder_of_other_files_or_in_use_is_refused(train, tmp_path):
+    (tmp_path / "run").mkdir()
+    with FileLock(tmp_path / "run/.lock"), pytest.raises(GloamError, match="Another run"):
+        train()
+    (tmp_path / "run/model.safetensors").write_text("mine")
+    with pytest.raises(GloamError, match="not empty"):
+        train(resume=True)
+
+
+def test_bad_boxes_are_named_and_the_held_out_split_can_be_scored_again(train, tmp_path, notes):
+    content = coco_content(6)
+    for index, box in (
+        (0, [0, 0, 0, 0]),
+        (2, [30, 30, -10, 5]),
+        (4, [500, 500, 9, 9]),
+        (6, [70, 50, 99, 99]),
+    ):
+        content["annotations"][index]["bbox"] = box
+    data = save_coco(tmp_path / "data/labels.json", content)
+    run = train(data, masks="none")
+    reports = " ".join(line for line in notes.messages if "inverted" in line)
+    assert [f"{number}.png" in reports for number in range(4)] == [True, True, True, False]
+    assert gloam.load(run).classes == ("cat", "dog")
+    assert gloam.evaluate(data, run, split="val", device="cpu") == run.metrics
+
+
+def test_divergence_names_its_images_and_saves_nothing(train, tmp_path):
+    (tmp_path / "wild.toml").write_text(SMALL_SETTINGS.replace("0.002", "1e20"))
+    with pytest.raises(GloamError, match=r"diverged.*scene-"):
+        train(config=tmp_path / "wild.toml")
+    assert not list((tmp_path / "run").glob("*.safetensors"))
+
+
+def test_init_keeps_the_classes_whose_names_match(trained):
+    source = load_model(trained).model
+    model = transfer(source, source.config, ["Crate", "yeti", "kite", "ball"])
+    for name in ("cascade.box_stages.2.logits.weight", "semantic.logits.weight"):
+        assert model.get_parameter(name)[[0, 3, 4]].equal(source.get_parameter(name)[[2, 0, 3]])
+    name = "cascade.mask_stages.1.logits.weight"
+    assert model.get_parameter(name)[[0, 3]].equal(source.get_parameter(name)[[2, 0]])
+    assert model.rpn.hidden.weight.equal(source.rpn.hidden.weight)
+
+
+def test_init_starts_from_what_the_model_knew(train, trained, tmp_path):
+    (tmp_path / "gentle.toml").write_text("[recipe]\nlearning_rate = 1e-9")
+    run = train(init=trained, config=tmp_path / "gentle.toml")
+    assert run.metrics["ap"] == pytest.approx(trained.metrics["ap"], abs=0.01)
+
+
+def test_paper_r50_trains_from_its_imagenet_backbone(train, tmp_path):
+    run = train(save_coco(tmp_path / "data/labels.json"), preset="paper-r50")
+    assert load_model(run).model.config.backbone == "resnet50"
+    assert json.loads((run.folder / "log.jsonl").read_text())["losses"]["stage3.mask"] > 0
+
+
+def test_the_papers_schedule():
+    rate = PRESETS["paper"].recipe.rate_at
+    expected = [2.5e-6, 0.0025, 0.0025, 0.00025, 0.000025]
+    assert [rate(step, 750) for step in (0, 500, 7 * 750 - 1, 7 * 750, 9 * 750)] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[recipe]\nlearnig_rate = 1", "learning_rate"),
+        ("[recipe]\nbatch_size = 0", "batch_size is 0"),
+        ("epochs = 3", r"\[recipe\]"),
+        ("[model", "TOML"),
+    ],
+)
+def test_bad_settings_name_the_file_and_the_cause(tmp_path, text, cause):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(GloamError, match=rf"mine\.toml.*{cause}"):
+        with_file(PRESETS["fast"], tmp_path / "mine.toml")
+
+
+def test_the_feature_cache_evicts_other_runs_entries_and_keeps_to_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOAM_CACHE", str(tmp_path))
+    monkeypatch.setenv("GLOAM_FEATURE_CACHE_GB", "0.00007")  # two entries
+    model = small_model()
+    for seeds in ((0, 1), (1, 2, 3)):
+        cache = FeatureCache(model)
+        for seed in seeds:
+            cache.fill(noise(seed=seed), exact=False)
+    assert cache.full
+    assert set(cache.folder.iterdir()) == {cache._path(noise(seed=seed), False) for seed in (1, 2)}
+    stored = cache.features(noise(seed=1), exact=False)
+    shutil.rmtree(cache.folder)
+    assert cache.features(noise(seed=1), exact=False).equal(stored)

@@ -1,0 +1,1 @@
+"""Development commands. None of this ships in the package."""
