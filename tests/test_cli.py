@@ -7,6 +7,7 @@ import pytest
 
 import gloam
 from gloam.cli import main
+from gloam.files import output_folder
 from gloam.hub import pretrained_file
 
 
@@ -78,3 +79,12 @@ def test_pretrained_weights_can_come_from_a_folder(tmp_path, monkeypatch):
 
 def test_every_public_name_resolves():
     assert [getattr(gloam, name).__name__ for name in gloam.__all__] == gloam.__all__
+
+
+def test_jobs_side_by_side_get_different_folders():
+    with output_folder(None, "detect") as first, output_folder(None, "detect") as second:
+        assert (first, second) == (Path("runs/detect"), Path("runs/detect-2"))
+
+
+def test_a_model_file_is_as_readable_as_any_other(trained):
+    assert trained.model.stat().st_mode == (trained.folder / "train.log").stat().st_mode

@@ -26,6 +26,7 @@ CLEAN = [[("cat", (5, 10, 35, 50)), ("dog", (40, 10, 70, 50))]] * 2
         ("annotations/instances_default.json", "images", None),
         ("valid/_annotations.coco.json", "valid", "val"),
         ("Train.json", "train", "train"),
+        ("annotations/train.json", "train2017", "train"),
         ("latest.json", "images", None),
     ],
 )

@@ -2,11 +2,12 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from gloam import GloamError
+from gloam.media.fonts import font_for
 from gloam.media.images import read_header, read_image
-from gloam.media.orientation import upright_bitmap, upright_box
+from gloam.media.orientation import upright_box, upright_pixels
 from tests.support import noise, save_image
 
 
@@ -42,7 +43,19 @@ def test_deep_files_keep_their_dark_signal(tmp_path, suffix, channels, bits):
     deep[0, 0] = 2**bits - 1
     cv2.imwrite(str(tmp_path / f"deep.{suffix}"), deep[..., ::-1])
     expected = np.broadcast_to(deep / (2**bits - 1) * 255, (20, 30, 3))
-    np.testing.assert_allclose(read_image(tmp_path / f"deep.{suffix}"), expected, atol=1e-4)
+    for source in (tmp_path / f"deep.{suffix}", Image.open(tmp_path / f"deep.{suffix}")):
+        np.testing.assert_allclose(read_image(source), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_resampling_overshoot_does_not_rescale_the_picture(white):
+    pixels = noise() / 255 * white
+    pixels[0, :2] = [[1.02 * white], [-0.02 * white]]
+    np.testing.assert_array_equal(read_image(pixels)[1:], noise()[1:])
+
+
+def test_a_name_that_no_font_spells_is_drawn_as_its_number():
+    assert font_for(("cat", "\U000f0000"), 12)[1] == ["cat", "#2"]
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
@@ -52,6 +65,7 @@ def test_pixels_boxes_and_masks_turn_together(tmp_path, suffix, orientation):
     stored[8:16, 16:40] = 255
     path = save_image(tmp_path / f"turned.{suffix}", stored, orientation)
     header, bright = read_header(path), read_image(path)[..., 0] > 127
+    np.testing.assert_array_equal(ImageOps.exif_transpose(Image.open(path)), read_image(path))
     rows, columns = bright.nonzero()
     assert bright.shape == (header.height, header.width)
     assert upright_box((16, 8, 40, 16), header) == (
@@ -60,7 +74,7 @@ def test_pixels_boxes_and_masks_turn_together(tmp_path, suffix, orientation):
         columns.max() + 1,
         rows.max() + 1,
     )
-    np.testing.assert_array_equal(upright_bitmap(stored[..., 0] > 0, header), bright)
+    np.testing.assert_array_equal(upright_pixels(stored[..., 0] > 0, orientation), bright)
 
 
 @pytest.mark.parametrize("keep", [0, 10, 900])

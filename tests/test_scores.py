@@ -7,7 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 import gloam
 from gloam import GloamError, rle
-from tests.support import coco_content, real_data, save_coco, save_json
+from tests.support import coco_content, real_data, save_coco, save_image, save_json
 
 HEADLINES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 
@@ -109,3 +109,15 @@ def test_model_its_saved_detections_and_detects_output_score_alike(tmp_path, sce
     # train/ and val/ use the same file names.
     gloam.detect(scenes, model=trained, out=tmp_path / "detect", score=0.001, pictures=False)
     assert gloam.evaluate(scenes, detections=tmp_path / "detect/detections.json") == metrics
+
+
+def test_detections_of_another_splits_namesakes_are_not_taken_for_vals(scenes, trained):
+    summary = gloam.detect(scenes / "train", model=trained, pictures=False)
+    with pytest.raises(GloamError, match="none of this split's images"):
+        gloam.evaluate(scenes, detections=summary.folder / "detections.json")
+
+
+def test_detections_in_a_folder_are_not_taken_for_its_labels(tmp_path, untrained_file):
+    gloam.detect(save_image(tmp_path / "a.png"), model=untrained_file, out=tmp_path / "out", score=0)
+    with pytest.raises(GloamError, match="no labels"):
+        gloam.evaluate(tmp_path, untrained_file)

@@ -17,12 +17,34 @@ def test_a_missing_val_split_is_seeded_announced_and_never_the_test_split(tmp_pa
     save_coco(tmp_path / "train/labels.json", coco_content(30))
     save_coco(tmp_path / "test/labels.json", coco_content(5), seed=100)
     dataset = open_dataset(tmp_path)
-    train, val, held_out = for_training(dataset, seed=0)
+    train, val, exposure = for_training(dataset, seed=0)
     assert "no val split" in notes.text
     assert (len(train.samples), len(val.samples)) == (27, 3)
     assert digests(train) | digests(val) == digests(dataset.split("train"))
-    assert for_training(dataset, seed=0).held_out == held_out != for_training(dataset, seed=1).held_out
-    assert digests(for_scoring(dataset, "val", held_out)[1]) == digests(val)
+    assert for_training(dataset, seed=0).exposure == exposure != for_training(dataset, seed=1).exposure
+    assert digests(for_scoring(dataset, "val", exposure)[1]) == digests(val)
+    # Fine-tuning with another seed must not score on what the first run trained on.
+    assert digests(for_training(dataset, 1, exposure).val) == digests(val)
+
+
+def test_a_val_score_leaves_out_what_the_model_was_trained_on(tmp_path, notes):
+    dataset = open_dataset(save_coco(tmp_path / "instances_val2017.json", coco_content(10)))
+    train, val, exposure = for_training(dataset, seed=0)
+    assert digests(for_scoring(dataset, None, exposure)[1]) == digests(val)
+    assert "Leaving out 9 images" in notes.text
+    with pytest.raises(GloamError, match="trained on every val image"):
+        for_scoring(train, "val", exposure)
+
+
+def test_each_images_own_split_is_understood_or_refused(tmp_path):
+    content = coco_content(3)
+    for image, split in zip(content["images"], ("train2017", "Validation", "test-dev"), strict=True):
+        image["split"] = split
+    samples = open_dataset(save_coco(tmp_path / "a.json", content)).samples
+    assert [sample.split for sample in samples] == ["train", "val", "test"]
+    content["images"][0]["split"] = "holdout"
+    with pytest.raises(GloamError, match="holdout"):
+        open_dataset(save_coco(tmp_path / "a.json", content))
 
 
 def test_a_copy_of_a_val_image_is_named_and_not_trained_on(tmp_path, notes):
@@ -34,6 +56,8 @@ def test_a_copy_of_a_val_image_is_named_and_not_trained_on(tmp_path, notes):
         "1.png",
     ]
     assert "2.png" in notes.text
+    for_scoring(open_dataset(tmp_path), "val")
+    assert "also in the train split: 0.png" in notes.text
 
 
 def test_a_folder_of_test_images_is_not_trained_on(tmp_path):

@@ -17,12 +17,14 @@ _SETTINGS = "[model]\nshort_side = 192\n\n[recipe]\nepochs = 10\n"
 
 
 def demo(out: PathLike | None = None, device: str | None = None) -> tuple[Run, DetectionSummary]:
-    folder = output_folder(out, "demo", ["data", "settings.toml", "train", "detect"])
-    write_scenes(folder / "data" / "train", 48, seed=0)
-    write_scenes(folder / "data" / "val", 12, seed=1)
-    (folder / "settings.toml").write_text(_SETTINGS)
-    run = train(folder / "data", out=folder / "train", config=folder / "settings.toml", device=device)
-    return run, detect(folder / "data" / "val", model=run, out=folder / "detect", masks=True, device=device)
+    with output_folder(out, "demo", ["data", "settings.toml", "train", "detect"]) as folder:
+        write_scenes(folder / "data" / "train", 48, seed=0)
+        write_scenes(folder / "data" / "val", 12, seed=1)
+        (folder / "settings.toml").write_text(_SETTINGS)
+        run = train(folder / "data", out=folder / "train", config=folder / "settings.toml", device=device)
+        return run, detect(
+            folder / "data" / "val", model=run, out=folder / "detect", masks=True, device=device
+        )
 
 
 def write_scenes(folder: Path, count: int, seed: int) -> None:

@@ -7,7 +7,9 @@ from gloam.errors import GloamError
 
 def choose_device(name: str | None = None) -> torch.device:
     """The named device or, by default, the first of CUDA, MPS and CPU that is there."""
-    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    # The count alone includes cards whose driver is too old for this PyTorch, which then warns by itself.
+    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    counts = {"cuda": cards, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     present = [kind for kind, count in counts.items() if count]
     if name in (None, "auto"):
         return torch.device(present[0])

@@ -6,15 +6,18 @@ import json
 import os
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
 
+from gloam.defaults import DETECTIONS_NAME, PICTURES_NAME
 from gloam.errors import GloamError
 
 PathLike = str | os.PathLike[str]
+
+RUNS = Path("runs")
 
 
 def cache_root() -> Path:
@@ -27,7 +30,7 @@ def content_digest(path: Path) -> str:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """Every file below `folder`, sorted, without hidden files and macOS's archive litter."""
+    """Every file below `folder`, sorted, without hidden files, macOS's litter and our own drawings."""
     found: list[Path] = []
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -37,6 +40,8 @@ def visible_files(folder: Path) -> list[Path]:
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        if DETECTIONS_NAME in names and PICTURES_NAME in folders:
+            folders.remove(PICTURES_NAME)
         found += (Path(parent, name) for name in names if not name.startswith("."))
     return sorted(found)
 
@@ -65,7 +70,10 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.partial")
     try:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode
         yield scratch
+        scratch.chmod(usual_mode)  # safetensors makes its files private
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -83,18 +91,28 @@ def new_file(path: PathLike) -> Path:
     return Path(path)
 
 
-def default_folders(job: str) -> Iterator[Path]:
-    return (Path("runs", job if number == 1 else f"{job}-{number}") for number in itertools.count(1))
-
-
-def output_folder(path: PathLike | None, job: str, products: Sequence[str] = ()) -> Path:
+@contextmanager
+def output_folder(path: PathLike | None, job: str, products: Sequence[str] = ()) -> Iterator[Path]:
     """`path`, if none of the job's `products` is there yet; by default the first free runs/JOB-n."""
-    if path is None:
-        return next(folder for folder in default_folders(job) if not folder.exists())
-    _check_writable(Path(path))
-    for product in products:
-        new_file(Path(path, product))
-    return Path(path)
+    if path is not None:
+        _check_writable(Path(path))
+        for product in products:
+            new_file(Path(path, product))
+        yield Path(path)
+        return
+    _check_writable(RUNS)
+    made = [] if RUNS.exists() else [RUNS]
+    for number in itertools.count(1):
+        folder = RUNS / (job if number == 1 else f"{job}-{number}")
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)  # at once, so that a job beside this one takes the next name
+            break
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):  # only what stayed empty goes
+            for unused in (folder, *made):
+                unused.rmdir()
 
 
 def _check_writable(folder: Path) -> None:

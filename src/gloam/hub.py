@@ -1,7 +1,12 @@
 """Pretrained weights from the Hugging Face hub, or from a folder of the user's."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
 
 from gloam.console import log
 from gloam.errors import GloamError
@@ -25,4 +30,15 @@ def pretrained_file(repository: str, name: str = "model.safetensors") -> Path:
             f"Cannot download {name} from https://huggingface.co/{repository} ({type(error).__name__}). "
             f"Connect to the internet, or save it as FOLDER/{repository}/{name} and set "
             "GLOAM_PRETRAINED=FOLDER."
+        ) from error
+
+
+def load_pretrained(repository: str, load: Callable[[dict[str, Tensor]], object]) -> None:
+    """Hands a repository's tensors to `load`, and explains a file that does not fit."""
+    path = pretrained_file(repository)
+    try:
+        load(load_file(path))
+    except (SafetensorError, KeyError, RuntimeError) as error:
+        raise GloamError(
+            f"{path} does not hold the weights of {repository}. Delete it and try again."
         ) from error

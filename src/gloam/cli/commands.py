@@ -7,7 +7,7 @@ import typer
 
 import gloam
 from gloam.cli import summaries
-from gloam.defaults import SCORE, MaskSource
+from gloam.defaults import METRICS_NAME, SCORE, MaskSource
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -121,9 +121,9 @@ def evaluate(
     """Score a model or saved detections with COCO's AP."""
     from gloam.files import output_folder
 
-    folder = output_folder(out, "eval")
-    metrics = gloam.evaluate(data, model, detections=detections, split=split, out=folder, device=device)
-    print(summaries.of_metrics(metrics), f"Wrote {folder / 'metrics.json'}", sep="\n\n")
+    with output_folder(out, "eval") as folder:
+        metrics = gloam.evaluate(data, model, detections=detections, split=split, out=folder, device=device)
+    print(summaries.of_metrics(metrics), f"Wrote {folder / METRICS_NAME}", sep="\n\n")
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Matching one list of class names to another."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 _SYNONYMS = {
@@ -27,7 +28,7 @@ def match_classes(source: Sequence[str], target: Sequence[str]) -> dict[int, int
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name.casefold())
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _meaning(name: str) -> str:

@@ -64,6 +64,11 @@ class Sample:
     def digest(self) -> str:
         return content_digest(self.path)
 
+    @property
+    def fingerprint(self) -> str:
+        """Short enough for a model file to list all its training images."""
+        return self.digest[:16]
+
     def visible_box(self, instance: Instance) -> Box | None:
         """The part of the box inside the image, or None where that is under a pixel wide or high."""
         x1, y1, x2, y2 = instance.box

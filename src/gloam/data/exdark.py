@@ -9,8 +9,8 @@ from gloam.console import log, some_of
 from gloam.data.dataset import Dataset, Id, Instance, Sample
 from gloam.errors import GloamError
 from gloam.files import read_lines, visible_files
-from gloam.media.images import Header, is_image, read_header
-from gloam.media.orientation import upright_box
+from gloam.media.images import is_image, read_header
+from gloam.media.orientation import Header, upright_box
 
 CLASSES = (
     *("Bicycle", "Boat", "Bottle", "Bus", "Car", "Cat"),
@@ -106,6 +106,8 @@ def _read_list(path: Path) -> dict[str, _Listing]:
 
 def _read_labels(path: Path, header: Header) -> tuple[Instance, ...]:
     instances = []
+    if not path.stat().st_size:
+        log.warning("%s is empty, without even its header: taking the image to have no objects", path)
     for number, fields in _rows(path):
         try:
             label = _LABELS[fields[0].lower()]

@@ -2,18 +2,15 @@
 
 from pathlib import Path
 
-from gloam.console import log
 from gloam.data.coco.writing import sample_entry, write_detections
 from gloam.data.formats import open_dataset
-from gloam.data.splits import for_scoring
+from gloam.data.splits import Exposure, for_scoring
+from gloam.defaults import DETECTIONS_NAME, METRICS_NAME
 from gloam.errors import GloamError
 from gloam.evaluation.results import from_file, from_model, shared_classes
 from gloam.evaluation.scores import Metrics, measure
-from gloam.files import PathLike, output_folder, write_json
+from gloam.files import PathLike, new_file, write_json
 from gloam.inference.detector import Detector, load
-from gloam.inference.folders import DETECTIONS_NAME
-
-METRICS_NAME = "metrics.json"
 
 
 def evaluate(
@@ -28,18 +25,17 @@ def evaluate(
     """COCO scores on one split. With `out`, also writes metrics.json and a model's detections.json."""
     if model is not None and detections is not None:
         raise GloamError("Give either a model or a file of detections, not both.")
-    products = [METRICS_NAME] if detections else [METRICS_NAME, DETECTIONS_NAME]
-    folder = None if out is None else output_folder(out, "eval", products)
+    folder = None if out is None else Path(out)
+    if folder:
+        for product in [METRICS_NAME] if detections else [METRICS_NAME, DETECTIONS_NAME]:
+            new_file(folder / product)
     whole = open_dataset(data, need_images=detections is None)
     if detections is not None:
         name, part = for_scoring(whole, split)
         metrics = measure(part, name, *from_file(Path(detections), part, whole))
     else:
         detector = model if isinstance(model, Detector) else load(model, device=device)
-        held_out = set(detector.notes.get("held_out", ()))
-        name, part = for_scoring(whole, split, held_out)
-        if split is None and name != "val" and not held_out.isdisjoint(s.digest for s in part.samples):
-            log.warning("The model was trained on these images, but for those that --split val would score")
+        name, part = for_scoring(whole, split, Exposure.from_notes(detector.notes))
         pairs = shared_classes(detector.classes, whole)
         results = from_model(detector, part, pairs)
         metrics = measure(part, name, results, list(pairs.values()))

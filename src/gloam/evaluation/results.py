@@ -15,6 +15,8 @@ from gloam.evaluation.scores import Results, has_true_masks
 from gloam.files import read_json
 from gloam.inference.detector import Detector
 
+_SIDES = ("width", "height")
+
 
 def shared_classes(known: Sequence[str], dataset: Dataset) -> dict[int, int]:
     """A detector's label -> the data set's, by name."""
@@ -61,6 +63,10 @@ def from_file(path: Path, split: Dataset, whole: Dataset) -> tuple[Results, list
     categories: dict[Id, int] | None = None
     if isinstance(content, list):
         entries = content
+        if len({sample.id for sample in split.samples}) < len(split.samples):
+            raise GloamError(
+                f"The splits of {whole.source} share image ids, so {path} is ambiguous. Score one --split."
+            )
         owners = {sample.id: sample for sample in (*whole.samples, *split.samples)}
     elif fields.is_data_set(content):
         entries = content["annotations"]
@@ -68,7 +74,7 @@ def from_file(path: Path, split: Dataset, whole: Dataset) -> tuple[Results, list
         distinct = list(dict.fromkeys(names.values()))
         pairs = {distinct[ours]: theirs for ours, theirs in shared_classes(distinct, whole).items()}
         categories = {key: pairs.get(name, -1) for key, name in names.items()}
-        owners = _match_images(path, content["images"], split)
+        owners = _match_images(path, content["images"], split, whole)
     else:
         raise GloamError(
             f"{path} holds no detections. Give gloam's detections.json or a list of COCO results."
@@ -95,43 +101,56 @@ def _record(entry: dict[str, Any], sample: Sample) -> dict[str, Any]:
     record: dict[str, Any] = {"score": fields.number(entry["score"])}
     if mask := fields.segmentation(entry.get("segmentation"), sample.width, sample.height):
         record["segmentation"] = rle.from_coco(mask, sample.width, sample.height)
+    elif "segmentation" in entry:
+        record["segmentation"] = rle.empty(sample.width, sample.height)
     box_from_mask = mask and not entry.get("bbox")
     return record | {
         "bbox": rle.bounds(record["segmentation"]) if box_from_mask else fields.bbox(entry["bbox"])
     }
 
 
-def _match_images(path: Path, images: list[Any], split: Dataset) -> dict[Id, Sample]:
+def _match_images(path: Path, images: list[Any], split: Dataset, whole: Dataset) -> dict[Id, Sample]:
     """The file's image id -> sample. Among equal file names, the longest shared tail of folders decides."""
     by_name = defaultdict(list)
+    for sample in whole.samples:
+        by_name[PurePosixPath(sample.name).name].append(sample)
+    wanted = {id(sample) for sample in split.samples}
+
+    claims = defaultdict(list)  # id(sample) -> (shared tail, image id, stated size)
     for position, image in enumerate(images, 1):
         with fields.reading(path, f"image number {position}"):
             given = PurePosixPath(image["file_name"].replace("\\", "/"))
-            routes = [given.parts, PurePosixPath(image.get("path") or given).parts]
-            by_name[given.name].append((fields.identifier(image["id"]), routes, image))
+            routes = [
+                given.parts,
+                (path.absolute().parent / image["path"]).resolve().parts if image.get("path") else (),
+            ]
+            key, size = (
+                fields.identifier(image["id"]),
+                [fields.number(image.get(side) or 0) for side in _SIDES],
+            )
+        rivals = by_name[given.name]
+        tails = [_likeness(routes, sample) for sample in rivals]
+        closest = [
+            one for one, tail in zip(rivals, tails, strict=True) if tail == max(tails) and id(one) in wanted
+        ]
+        if len(closest) > 1:
+            raise _ambiguous(path, given.name)
+        if closest:
+            claims[id(closest[0])].append((max(tails), key, size))
 
     owners: dict[Id, Sample] = {}
-    absent = []
     for sample in split.samples:
-        name = PurePosixPath(sample.name).name
-        if not (rivals := by_name.get(name) or by_name.get(sample.path.name)):
-            absent.append(sample.name)
-            continue
-        own_routes = (sample.path.absolute().parts, sample.path.resolve().parts)
-        tails = [max(_shared_tail(a, b) for a in routes for b in own_routes) for _, routes, _ in rivals]
-        key, _, image = rivals[tails.index(max(tails))]
-        if tails.count(max(tails)) > 1 or key in owners:
-            raise GloamError(
-                f"{path} does not tell apart the images named {name}. Put their folders in 'file_name'."
-            )
-        with fields.reading(path, f"the image {name}"):
-            size = [fields.number(image.get(side) or getattr(sample, side)) for side in ("width", "height")]
-        if size != [sample.width, sample.height]:
-            raise GloamError(
-                f"{path} has {name} at {size[0]:g}x{size[1]:g}, but the labelled image is "
-                f"{sample.width}x{sample.height}. Detect in the labelled images."
-            )
-        owners[key] = sample
+        if ranked := sorted(claims[id(sample)], key=lambda claim: -claim[0]):
+            tail, key, size = ranked[0]
+            if key in owners or any(other == tail for other, _, _ in ranked[1:]):
+                raise _ambiguous(path, sample.name)
+            if all(size) and size != [sample.width, sample.height]:
+                raise GloamError(
+                    f"{path} has {sample.name} at {size[0]:g}x{size[1]:g}, but the labelled image is "
+                    f"{sample.width}x{sample.height}. Detect in the labelled images."
+                )
+            owners[key] = sample
+    absent = [sample.name for sample in split.samples if not claims[id(sample)]]
     if not owners:
         raise GloamError(
             f"{path} has none of this split's images, such as {absent[0]}. Choose another --split."
@@ -141,6 +160,17 @@ def _match_images(path: Path, images: list[Any], split: Dataset) -> dict[Id, Sam
             "%s lacks %d images, whose objects count as missed: %s", path, len(absent), some_of(absent)
         )
     return owners
+
+
+def _ambiguous(path: Path, name: str) -> GloamError:
+    return GloamError(
+        f"{path} does not tell apart the images named {name}. Put their folders in 'file_name'."
+    )
+
+
+def _likeness(routes: Sequence[Sequence[str]], sample: Sample) -> int:
+    own_routes = (sample.path.absolute().parts, sample.path.resolve().parts)
+    return max(_shared_tail(route, own) for route in routes for own in own_routes)
 
 
 def _shared_tail(first: Sequence[str], second: Sequence[str]) -> int:

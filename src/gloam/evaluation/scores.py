@@ -56,8 +56,8 @@ def measure(dataset: Dataset, split: str, results: Results, known_labels: Sequen
     unscored = [dataset.classes[label] for label in sorted(present - classes.keys())]
     metrics: Metrics = {"split": split, **boxes, "unscored_classes": unscored}
 
-    records = [record for found in results for record in found]
-    if records and all("segmentation" in record for record in records):
+    masks_found = [record.get("segmentation") for found in results for record in found]
+    if all(masks_found) and any(map(rle.area, filter(None, masks_found))):
         masked = [pair for pair in pairs if has_true_masks(pair[0])]
         if masks := _average_precision(masked, classes, "segm"):
             metrics["mask"] = masks

@@ -10,16 +10,13 @@ import numpy as np
 
 from gloam.console import log, progress
 from gloam.data.coco.writing import image_entry, write_detections
-from gloam.defaults import SCORE
+from gloam.defaults import DETECTIONS_NAME, PICTURES_NAME, SCORE
 from gloam.errors import GloamError
 from gloam.files import PathLike, output_folder, visible_files
 from gloam.inference.detector import Detector, Prepared, load
 from gloam.media.drawing import draw, save_picture
 from gloam.media.images import IMAGE_SUFFIXES, is_image, read_image
 from gloam.threads import prefetch
-
-DETECTIONS_NAME = "detections.json"
-_PICTURES = "pictures"
 
 
 @dataclass
@@ -42,8 +39,15 @@ def detect(
 ) -> DetectionSummary:
     """Writes detections.json and pictures for image files and folders. Unreadable files are skipped."""
     names = _named_images([sources] if isinstance(sources, str | os.PathLike) else sources)
-    summary = DetectionSummary(output_folder(out, "detect", [DETECTIONS_NAME, _PICTURES]))
-    detector = model if isinstance(model, Detector) else load(model, device=device)
+    with output_folder(out, "detect", [DETECTIONS_NAME, PICTURES_NAME]) as folder:
+        detector = model if isinstance(model, Detector) else load(model, device=device)
+        return _detect_into(folder, names, detector, score, masks, pictures)
+
+
+def _detect_into(
+    folder: Path, names: dict[Path, str], detector: Detector, score: float, masks: bool, pictures: bool
+) -> DetectionSummary:
+    summary = DetectionSummary(folder)
     waiting: deque[tuple[Path, np.ndarray]] = deque()
 
     def decode(path: Path) -> tuple[Path, np.ndarray, Prepared] | GloamError:
@@ -64,7 +68,7 @@ def detect(
                 log.error("%s", decoded)
                 summary.unreadable.append(path)
 
-    file = summary.folder / DETECTIONS_NAME
+    file = folder / DETECTIONS_NAME
     results = []
     for found in detector.run(readable(), score, masks):
         path, pixels = waiting.popleft()
@@ -72,7 +76,7 @@ def detect(
         summary.images += 1
         summary.objects.update(found.names)
         if pictures:
-            save_picture(draw(pixels, found), summary.folder / _PICTURES / names[path])
+            save_picture(draw(pixels, found), folder / PICTURES_NAME / names[path])
     write_detections(file, dict(enumerate(detector.classes, 1)), results)
     return summary
 
@@ -86,7 +90,7 @@ def _named_images(sources: Sequence[PathLike]) -> dict[Path, str]:
         if not path.exists():
             raise GloamError(f"{source} does not exist. Check the path.")
         roots.append(path if path.is_dir() else path.parent)
-        found = _images_below(path) if path.is_dir() else [path]
+        found = list(filter(is_image, visible_files(path))) if path.is_dir() else [path]
         if not found:
             raise GloamError(
                 f"{source} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}). Check the path."
@@ -96,9 +100,3 @@ def _named_images(sources: Sequence[PathLike]) -> dict[Path, str]:
         raise GloamError("There is nothing to detect in. Give at least one image or folder.")
     root = os.path.commonpath(roots)
     return {path: path.relative_to(root).as_posix() for path in images}
-
-
-def _images_below(folder: Path) -> list[Path]:
-    files = visible_files(folder)
-    earlier_results = {path.with_name(_PICTURES) for path in files if path.name == DETECTIONS_NAME}
-    return [path for path in files if is_image(path) and earlier_results.isdisjoint(path.parents)]

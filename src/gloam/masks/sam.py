@@ -10,7 +10,7 @@ import torch
 
 from gloam import rle
 from gloam.devices import precision, training_dtype
-from gloam.hub import pretrained_file
+from gloam.hub import load_pretrained
 from gloam.media.orientation import Box
 
 REPOSITORY = "facebook/sam2.1-hiera-tiny"
@@ -65,15 +65,16 @@ def _least_side(relative_boxes: torch.Tensor) -> int:
 
 
 def _load_network(side: int) -> Any:
-    from safetensors.torch import load_file
     from transformers import Sam2Config, Sam2Model
 
     config: Any = Sam2Config()  # its defaults describe hiera-tiny
     config.prompt_encoder_config.image_size = side
     config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
     network = Sam2Model(config)
-    weights = load_file(pretrained_file(REPOSITORY))  # also holds the video parts
-    network.load_state_dict({name: weights[name] for name in network.state_dict()})
+    names = list(network.state_dict())  # the file also holds the parts for video
+    load_pretrained(
+        REPOSITORY, lambda weights: network.load_state_dict({name: weights[name] for name in names})
+    )
     return network.eval()
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from gloam.detections import Detections
 from gloam.files import replacing
+from gloam.media.fonts import font_for
 from gloam.media.images import to_bytes
 
 _READABLE_BRIGHTNESS = 0.25
@@ -29,10 +30,10 @@ def draw(pixels: np.ndarray, found: Detections) -> Image.Image:
     picture = Image.fromarray(canvas)
     pen = ImageDraw.Draw(picture)
     scale = math.sqrt(found.width * found.height)
-    font = ImageFont.load_default(max(11, round(scale / 42)))
+    font, names = font_for(found.classes, max(11, round(scale / 42)))
     for box, label in zip(found.boxes.tolist(), found.labels, strict=True):
         pen.rectangle(box, outline=_colour(label), width=max(1, round(scale / 280)))
-    texts = [f"{name} {score:.2f}" for name, score in zip(found.names, found.scores, strict=True)]
+    texts = [f"{names[label]} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
     tags: list[Rectangle] = []
     for box, text in zip(found.boxes.tolist(), texts, strict=True):
         _, _, right, bottom = font.getbbox(text + "p")  # room for a descender and a margin

@@ -4,26 +4,23 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Union
+from typing import TYPE_CHECKING, Any, Union
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, Image
 
 from gloam.errors import GloamError
+from gloam.media.orientation import Header, upright_pixels
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"})
 
+_OVERSHOOT = 0.25  # resampling rings a little past black and white
+
 ImageSource = Union[str, os.PathLike[str], Image.Image, np.ndarray, "Tensor"]
-
-
-class Header(NamedTuple):
-    width: int  # upright
-    height: int
-    orientation: int  # EXIF's, 1 to 8
 
 
 def is_image(path: Path) -> bool:
@@ -31,27 +28,22 @@ def is_image(path: Path) -> bool:
 
 
 def read_header(path: Path) -> Header:
-    with _opened(path) as image:
-        # PNG's own getexif decodes the pixels in search of a late tag.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-        orientation = orientation if orientation in range(1, 9) else 1
-        width, height = image.size
-        if orientation >= 5 and image.format != "TIFF":  # Pillow reports a TIFF's size upright
-            width, height = height, width
-        return Header(width, height, orientation)
+    with _explained(path), Image.open(path) as image:
+        width, height = image.size[::-1] if _turn_needed(image) >= 5 else image.size
+        return Header(width, height, _orientation(image))
 
 
 def read_image(source: ImageSource) -> np.ndarray:
     """(H, W, 3) RGB from 0 to 255: uint8, or float32 where the source has more than 8 bits."""
     if isinstance(source, str | os.PathLike):
-        with _opened(Path(source)) as image:
-            if image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile):
-                return _from_array(_read_deep_colour(Path(source)))
+        with _explained(source), Image.open(source) as image:
             return _from_pillow(image)
     if isinstance(source, Image.Image):
-        return _from_pillow(source)
+        with _explained(getattr(source, "filename", "") or "the picture"):
+            return _from_pillow(source)
     if hasattr(source, "detach"):  # a tensor, told apart without importing torch
-        pixels = source.detach().cpu().numpy()
+        tensor = source.detach().cpu()
+        pixels = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
         channels_first = pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4)
         return _from_array(pixels.transpose(1, 2, 0) if channels_first else pixels)
     if isinstance(source, np.ndarray):
@@ -64,10 +56,9 @@ def to_bytes(pixels: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+def _explained(path: object) -> Iterator[None]:
     try:
-        with Image.open(path) as image:
-            yield image
+        yield
     except FileNotFoundError as error:
         raise GloamError(f"{path} does not exist. Check the path.") from error
     except Image.DecompressionBombError as error:
@@ -77,20 +68,37 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
         raise GloamError(f"Cannot read {path} ({reason}). Replace or remove the file.") from error
 
 
-def _read_deep_colour(path: Path) -> np.ndarray:
-    """Pillow would keep only the high byte of 16-bit colour."""
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    if pixels is None:
-        raise ValueError("damaged pixel data")
-    return pixels[..., ::-1]
+def _orientation(image: Image.Image) -> int:
+    # PNG's own getexif decodes the pixels in search of a late tag, which browsers ignore.
+    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _turn_needed(image: Image.Image) -> int:
+    return 1 if image.format == "TIFF" else _orientation(image)  # both decoders turn a TIFF themselves
 
 
 def _from_pillow(image: Image.Image) -> np.ndarray:
-    image = ImageOps.exif_transpose(image)
-    if image.mode == "P":
-        image = image.convert("RGBA")  # straight to RGB warns about transparency
-    kept_as_is = image.mode.startswith(("I", "F")) or image.mode in ("RGB", "RGBA")
-    return _from_array(np.asarray(image if kept_as_is else image.convert("RGB")))
+    turn = _turn_needed(image)
+    deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    if deep and image.mode in ("RGB", "RGBA") and image.format != "BMP":
+        pixels = _read_deep_colour(image)
+    else:
+        if image.mode == "P":
+            image = image.convert("RGBA")  # straight to RGB warns about transparency
+        kept_as_is = image.mode.startswith(("I", "F")) or image.mode in ("RGB", "RGBA")
+        pixels = np.asarray(image if kept_as_is else image.convert("RGB"))
+    return _from_array(upright_pixels(pixels, turn))
+
+
+def _read_deep_colour(unloaded: Any) -> np.ndarray:
+    """Pillow would keep only the high byte of 16-bit colour, so OpenCV decodes its open file."""
+    unloaded.fp.seek(0)
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    pixels = cv2.imdecode(np.frombuffer(unloaded.fp.read(), np.uint8), flags)
+    if pixels is None:
+        raise ValueError("damaged pixel data")
+    return pixels[..., ::-1]
 
 
 def _from_array(pixels: np.ndarray) -> np.ndarray:
@@ -101,9 +109,12 @@ def _from_array(pixels: np.ndarray) -> np.ndarray:
     pixels = pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels[..., :3]
     if pixels.dtype == np.uint8:
         return np.ascontiguousarray(pixels)
-    if pixels.dtype.kind not in "uif" or not 0 <= pixels.min() <= pixels.max() <= 65535:
+    if (
+        pixels.dtype.kind not in "uif"
+        or not -_OVERSHOOT * pixels.max() <= pixels.min() <= pixels.max() <= 65535
+    ):
         raise GloamError("Pixel values must be numbers from 0 to 1, 255 or 65535. Undo any normalisation.")
-    scaled = np.minimum(pixels.astype(np.float32, order="C") * np.float32(255 / _white_level(pixels)), 255)
+    scaled = (pixels.astype(np.float32, order="C") * np.float32(255 / _white_level(pixels))).clip(0, 255)
     # An 8-bit picture in a wider type goes back to bytes, and so gives the very same detections.
     rounded = to_bytes(scaled)
     return rounded if np.abs(scaled - rounded).max() < 1e-3 else scaled
@@ -113,8 +124,9 @@ def _white_level(pixels: np.ndarray) -> int:
     """Cameras store 10, 12 or 14 bits in 16 without saying so: take the least depth that fits."""
     brightest = pixels.max()
     if pixels.dtype.kind == "f":
-        if brightest < 1.5:  # resampling overshoots 1 a little
-            return 1
+        for level in (1, 255):
+            if brightest <= level * (1 + _OVERSHOOT):
+                return level
     elif brightest > 255 and not (pixels % 257).any():  # 8 bits stretched to 16
         return 65535
     return next(level for level in (255, 1023, 4095, 16383, 65535) if brightest <= level)

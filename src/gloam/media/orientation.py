@@ -1,8 +1,8 @@
-"""Carrying labels that were drawn on stored pixels over to the upright picture."""
+"""Turning stored pixels, and labels drawn on them, upright."""
+
+from typing import NamedTuple
 
 import numpy as np
-
-from gloam.media.images import Header
 
 Box = tuple[float, float, float, float]
 
@@ -19,6 +19,12 @@ _STEPS = {
 }
 
 
+class Header(NamedTuple):
+    width: int  # upright
+    height: int
+    orientation: int  # EXIF's, 1 to 8
+
+
 def upright_box(box: Box, header: Header) -> Box:
     transpose, mirror_x, mirror_y = _STEPS[header.orientation]
     x1, y1, x2, y2 = box
@@ -31,6 +37,9 @@ def upright_box(box: Box, header: Header) -> Box:
     return x1, y1, x2, y2
 
 
-def upright_bitmap(bitmap: np.ndarray, header: Header) -> np.ndarray:
-    transpose, mirror_x, mirror_y = _STEPS[header.orientation]
-    return (bitmap.T if transpose else bitmap)[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
+def upright_pixels(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """(H, W) or (H, W, C), as a view."""
+    transpose, mirror_x, mirror_y = _STEPS[orientation]
+    return (pixels.swapaxes(0, 1) if transpose else pixels)[
+        :: -1 if mirror_y else 1, :: -1 if mirror_x else 1
+    ]

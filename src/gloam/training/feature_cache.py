@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gloam.console import log
 from gloam.devices import inference_dtype, precision, training_dtype
+from gloam.errors import GloamError
 from gloam.files import cache_root, replacing
 from gloam.inference.batching import stack
 from gloam.model.htc import HTC
@@ -35,8 +36,7 @@ class FeatureCache:
         )
         self._unused = dict.fromkeys(entry for _, entry in entries)  # by this run; oldest first
         stored = sum(entry.stat().st_size for entry in self._unused)
-        limit = float(os.environ.get("GLOAM_FEATURE_CACHE_GB", _DEFAULT_LIMIT_GB)) * 1e9
-        self._room = min(limit, (shutil.disk_usage(self.folder).free + stored) / 2) - stored
+        self._room = min(_limit(), (shutil.disk_usage(self.folder).free + stored) / 2) - stored
         self.full = False
 
     def features(self, picture: np.ndarray, exact: bool) -> Tensor:
@@ -109,6 +109,13 @@ def pad_features(features: Sequence[Tensor]) -> Tensor:
     for slot, entry in zip(batch, features, strict=True):
         slot[: entry.shape[0], : entry.shape[1]] = entry
     return batch.permute(0, 3, 1, 2)
+
+
+def _limit() -> float:
+    try:
+        return float(os.environ.get("GLOAM_FEATURE_CACHE_GB") or _DEFAULT_LIMIT_GB) * 1e9
+    except ValueError as error:
+        raise GloamError("GLOAM_FEATURE_CACHE_GB must be a plain number of gigabytes, such as 20.") from error
 
 
 def _model_key(model: HTC) -> str:

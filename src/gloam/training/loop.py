@@ -66,6 +66,10 @@ class Trainer:
                     f"Training diverged at step {state.step + 1}, on {names}. "
                     "The saved models are sound. Start a new run with a lower learning_rate in --config."
                 ) from None
+            except torch.OutOfMemoryError as error:
+                raise GloamError(
+                    "The GPU ran out of memory. Start a new run with a lower batch_size in --config."
+                ) from error
             state.step += 1
             state.loss_sums = {name: state.loss_sums.get(name, 0) + loss for name, loss in losses.items()}
             state.seconds += time.monotonic() - clock

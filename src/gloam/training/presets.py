@@ -55,7 +55,7 @@ PRESETS = {
         Recipe(
             epochs=8,
             optimizer="adamw",
-            learning_rate=0.0006,
+            learning_rate=0.0004,
             weight_decay=0.1,
             schedule="cosine",
             warmup_steps=200,
@@ -102,4 +102,8 @@ def with_changes(preset: Preset, changes: dict[str, Any], origin: str) -> Preset
             raise GloamError(
                 f"{origin}: {problem['loc'][0]} is {problem['input']!r}. {problem['msg']}."
             ) from error
+    if preset.model.short_side > preset.model.long_side:
+        raise GloamError(
+            f"{origin}: short_side is over long_side ({preset.model.long_side}). Raise that too."
+        )
     return preset

@@ -1,6 +1,7 @@
 """How a model is trained."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -26,6 +27,10 @@ class Recipe:
     clip_gradients: PositiveFloat | None = None
     flip: Fraction = 0.5
     cache_features: bool = False
+
+    def for_fine_tuning(self) -> "Recipe":
+        """AdamW's steps stay full-sized where little is left to learn. SGD's shrink by themselves."""
+        return replace(self, learning_rate=self.learning_rate / 4) if self.optimizer == "adamw" else self
 
     def rate_at(self, step: int, steps_per_epoch: int) -> float:
         total = self.epochs * steps_per_epoch

@@ -3,11 +3,11 @@
 import json
 import logging
 import logging.handlers
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,13 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from gloam.console import log
+from gloam.defaults import METRICS_NAME
 from gloam.errors import GloamError
-from gloam.evaluation.evaluate import METRICS_NAME
 from gloam.evaluation.scores import Metrics
 from gloam.files import (
+    RUNS,
     PathLike,
     check_version,
-    default_folders,
     output_folder,
     read_json,
     replacing,
@@ -31,6 +31,7 @@ from gloam.model.htc import HTC
 from gloam.weights.model_file import MODEL_NAME, load_model, save_model
 
 FORMAT_VERSION = 1
+_LOCK = ".lock"
 _SETTINGS, _STATE, _HISTORY, _LOG = "settings.json", "last.safetensors", "log.jsonl", "train.log"
 
 
@@ -48,16 +49,21 @@ class Progress:
         return max(reversed(self.history), key=lambda entry: entry["val"]["ap"])
 
 
+@contextmanager
+def open_run(out: PathLike | None, resume: bool) -> Iterator["RunFolder"]:
+    """Without `out`, resuming means the run in runs/ that was touched last."""
+    if out is None and resume:
+        started = [folder for folder in RUNS.glob("train*/") if re.fullmatch(r"train(-\d+)?", folder.name)]
+        out = max(started, key=lambda folder: folder.stat().st_mtime_ns, default=None)
+    with output_folder(out, "train") as path:
+        folder = RunFolder(path, resume)
+        with folder.recording():
+            yield folder
+
+
 class RunFolder:
-    def __init__(self, out: PathLike | None, resume: bool) -> None:
-        if out is None and resume:
-            earlier = [
-                path
-                for path in takewhile(Path.exists, default_folders("train"))
-                if (path / _SETTINGS).exists()
-            ]
-            out = earlier[-1] if earlier else None
-        self.path, self._resume = output_folder(out, "train"), resume
+    def __init__(self, path: Path, resume: bool) -> None:
+        self.path, self._resume = path, resume
         self.model_file = self.path / MODEL_NAME
         self._check_free()
         # Holds the notes back until `begin`, so that a refused run leaves no file behind.
@@ -78,7 +84,7 @@ class RunFolder:
         """Keeps other runs out, and refuses to resume with other settings."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+            lock = FileLock(self.path / _LOCK).acquire(blocking=False)
         except Timeout as error:
             raise GloamError(
                 f"Another run is training in {self.path}. Wait for it, or choose another --out."

@@ -10,21 +10,21 @@ import torch
 from gloam.console import log, some_of
 from gloam.data.dataset import Dataset
 from gloam.data.formats import open_dataset
-from gloam.data.splits import TrainingSplits, for_training
+from gloam.data.splits import Exposure, TrainingSplits, for_training
 from gloam.defaults import MaskSource
 from gloam.devices import choose_device
 from gloam.errors import GloamError
 from gloam.evaluation.scores import Metrics
 from gloam.files import PathLike
+from gloam.hub import load_pretrained
 from gloam.masks.labelling import with_masks
 from gloam.model.htc import HTC
 from gloam.training.feeding import Feeder
 from gloam.training.loop import Trainer
 from gloam.training.optimizer import Optimizer
 from gloam.training.presets import Preset, named_preset, with_changes, with_file
-from gloam.training.run_folder import Progress, RunFolder
+from gloam.training.run_folder import Progress, open_run
 from gloam.weights.model_file import load_model
-from gloam.weights.pretrained import new_model
 from gloam.weights.transfer import transfer
 
 
@@ -57,11 +57,14 @@ def train(
     """Trains a detector on `data`, scoring it on val after each epoch. The options are `gloam train`'s."""
     if not 0 <= seed < 2**32:
         raise GloamError(f"The seed must lie between 0 and {2**32 - 1}, not at {seed}.")
-    where, folder = choose_device(device), RunFolder(out, resume)
-    source = None if init is None else load_model(init).model
+    where = choose_device(device)
+    source, source_notes, _ = (None, {}, {}) if init is None else load_model(init)
     plan = _choose_preset(preset, source, config, epochs, masks)
-    with folder.recording(), torch.random.fork_rng(devices=[where] if where.type == "cuda" else []):
-        splits = for_training(open_dataset(data), seed)
+    with (
+        open_run(out, resume) as folder,
+        torch.random.fork_rng(devices=[where] if where.type == "cuda" else []),
+    ):
+        splits = for_training(open_dataset(data), seed, Exposure.from_notes(source_notes))
         _describe(splits)
         settings = {
             "data": {
@@ -95,7 +98,7 @@ def train(
                     state.step,
                     folder.path,
                 )
-                notes = {"held_out": splits.held_out}
+                notes = splits.exposure.to_notes()
                 Trainer(
                     optimizer, feeder, labelled, splits.val, plan.recipe, seed, folder, state, notes
                 ).run()
@@ -111,13 +114,17 @@ def _choose_preset(
         name or ("fast" if source is None or source.config.backbone == "dinov2-small" else "paper")
     )
     if source is not None:  # the preset then gives only the way to train
-        plan = replace(plan, model=source.config)
+        plan = replace(plan, model=source.config, recipe=plan.recipe.for_fine_tuning())
     if config is not None:
         plan = with_file(plan, Path(config))
     if source is not None and plan.model.backbone != source.config.backbone:
         raise GloamError(f"{config} changes the backbone of the --init model. Leave one of the two out.")
     if epochs is not None:
         plan = with_changes(plan, {"recipe": {"epochs": epochs}}, "--epochs")
+    if masks in ("sam", "box") and not (plan.model.mask_heads or plan.model.semantic_branch):
+        raise GloamError(
+            f"--masks {masks} has no use in a model without mask heads. Set mask_heads in --config."
+        )
     model = replace(plan.model, semantic_classes=None)  # semantic maps are made from the objects' masks
     return replace(
         plan, model=replace(model, mask_heads=False, semantic_branch=False) if masks == "none" else model
@@ -125,11 +132,11 @@ def _choose_preset(
 
 
 def _first_model(plan: Preset, dataset: Dataset, source: HTC | None) -> HTC:
-    return (
-        new_model(plan.model, dataset.classes)
-        if source is None
-        else transfer(source, plan.model, dataset.classes)
-    )
+    if source is not None:
+        return transfer(source, plan.model, dataset.classes)
+    model = HTC(plan.model, dataset.classes)
+    load_pretrained(model.backbone.repository, model.backbone.load_pretrained)
+    return model
 
 
 def _describe(splits: TrainingSplits) -> None:

@@ -72,6 +72,8 @@ def category_names(path: Path, content: dict[str, Any]) -> dict[Id, str]:
     with reading(path, "an entry of 'categories'"):
         for category in content["categories"]:
             key, name = identifier(category["id"]), str(category["name"]).strip()
+            if category["name"] is None or not name:
+                raise ValueError(f"id {key} has no name")
             if names.setdefault(key, name) != name:
                 raise ValueError(f"id {key} stands for both '{names[key]}' and '{name}'")
     return names

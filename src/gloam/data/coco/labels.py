@@ -9,11 +9,11 @@ from typing import Any
 from gloam import rle
 from gloam.console import progress, some_of
 from gloam.data.coco import fields
-from gloam.data.coco.layout import annotation_files, image_folders, split_of
-from gloam.data.dataset import Dataset, Id, Instance, Sample, split_name
+from gloam.data.coco.layout import annotation_files, image_folders, split_in, split_of
+from gloam.data.dataset import Dataset, Id, Instance, Sample
 from gloam.errors import GloamError
-from gloam.media.images import Header, read_header
-from gloam.media.orientation import upright_bitmap, upright_box
+from gloam.media.images import read_header
+from gloam.media.orientation import Header, upright_box, upright_pixels
 
 
 def read(path: Path, need_images: bool) -> Dataset | None:
@@ -52,7 +52,9 @@ def _read_file(
                     "Put the images beside the file, or in images/ next to it."
                 )
             header = _label_frame(file, image, path)
-            split = split_name(str(image.get("split"))) or file_split
+            split = split_in(str(image["split"])) if image.get("split") else file_split
+            if image.get("split") and split is None:
+                raise ValueError(f"its split '{image['split']}' is not train, val or test")
             conditions = dict(image.get("conditions") or {})
         instances = []
         for number, annotation in annotations.pop(key, ()):
@@ -110,11 +112,11 @@ def _instance(annotation: dict[str, Any], categories: Mapping[Id, int], header: 
         label=categories[category],
         crowd=bool(fields.number(annotation.get("iscrowd") or 0)),
         mask=mask,
-        model_labelled=annotation.get("model_labelled_mask") is True,
+        model_labelled=annotation.get("model_labelled_mask") is True or "score" in annotation,
         area=None if annotation.get("area") is None else fields.number(annotation["area"]),
         id=None if annotation.get("id") is None else fields.identifier(annotation["id"]),
     )
     if mask is None or header.orientation == 1:
         return instance
-    bitmap = upright_bitmap(rle.decode(rle.from_coco(mask, *size)), header)
+    bitmap = upright_pixels(rle.decode(rle.from_coco(mask, *size)), header.orientation)
     return replace(instance, mask=rle.encode(bitmap > 0, 0, 0, header.width, header.height))

@@ -25,10 +25,14 @@ def annotation_files(path: Path) -> dict[Path, dict[str, Any]]:
         return {path: content}
 
     nearby = sorted([*path.glob("[!.]*.[jJ][sS][oO][nN]"), *path.glob("[!.]*/[!.]*.[jJ][sS][oO][nN]")])
-    contents = ((file, read_json(file)) for file in nearby if not file.name.startswith(_OTHER_TASKS))
-    found = {file: content for file, content in contents if is_data_set(content)}
-    # gloam's own results, saved beside the labels, are not more labels.
-    found = {file: content for file, content in found.items() if not _written_by_gloam(content)} or found
+    found = {file: content for file in nearby if (content := _labels_in(file))}
+    # A file from `gloam masks`, saved beside its source, is not more labels.
+    covered = {split_of(file) for file, content in found.items() if not _written_by_gloam(content)}
+    found = {
+        file: content
+        for file, content in found.items()
+        if not (_written_by_gloam(content) and covered and split_of(file) in {*covered, None})
+    }
     chosen = {file: content for file, content in found.items() if split_of(file)} or found
     if len({split_of(file) for file in chosen}) < len(chosen):
         raise GloamError(
@@ -40,11 +44,39 @@ def annotation_files(path: Path) -> dict[Path, dict[str, Any]]:
     return chosen
 
 
+def _labels_in(file: Path) -> dict[str, Any] | None:
+    """None for the other JSON files that a data folder collects."""
+    if file.name.startswith(_OTHER_TASKS):
+        return None
+    try:
+        content = read_json(file)
+    except GloamError as error:
+        if split_of(file) or re.search("annot|label|instances|coco", file.name.lower()):
+            raise
+        log.warning("Skipping a file: %s", error)
+        return None
+    if not is_data_set(content):
+        if isinstance(content, dict) and "images" in content:
+            log.warning("Not reading %s: it lacks 'annotations' or 'categories'", file)
+        return None
+    entries = content["annotations"]
+    scored = all(isinstance(entry, dict) and "score" in entry for entry in entries)
+    return None if scored and _written_by_gloam(content) else content  # detections are not truth
+
+
 def split_of(file: Path) -> str | None:
     """From a word of the file's name (instances_val2017.json), or from its folder (valid/)."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", file.stem)
-    named = [split for split in map(split_name, words) if split]
-    return named[-1] if named else split_name(file.absolute().parent.name.rstrip("0123456789"))
+    return split_in(file.stem) or _folder_split(file.absolute().parent)
+
+
+def split_in(name: str) -> str | None:
+    """The last word of a name that stands for a split."""
+    named = [split for split in map(split_name, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)) if split]
+    return named[-1] if named else None
+
+
+def _folder_split(folder: Path) -> str | None:
+    return split_name(re.sub(r"\d{4}$", "", folder.name))  # with or without COCO's year
 
 
 def image_folders(file: Path) -> list[Path]:
@@ -58,8 +90,9 @@ def image_folders(file: Path) -> list[Path]:
         folder
         for base in bases
         for folder in base.glob("*/")
-        if folder.name in own_names or (split_name(folder.name) or "") == split_of(file)
+        if folder.name in own_names or (_folder_split(folder) or "") == split_of(file)
     ]
+    same_split.sort(key=lambda folder: folder.name not in own_names)
     return [
         *same_split,
         *(inner for folder in same_split for inner in _subfolders(folder, {"images"})),
