@@ -5,16 +5,13 @@ python -m tools.parity DATA [--models r50 x101] [--images 4]
 
 import argparse
 import sys
-import tempfile
 import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 
 import numpy as np
 import torch
 
-import gloam
 from gloam.data.formats import open_dataset
 from gloam.inference.batching import stack
 from gloam.masks.labelling import with_masks
@@ -57,9 +54,7 @@ def compare(name, dataset, scale=(1333, 800), proposals=1000, detections=100, tr
     loss_config = LossConfig(proposals=training_proposals, **counts)
 
     theirs = peer.seeded_model(settings, dataset.samples[0].path)
-    with tempfile.TemporaryDirectory() as folder:
-        peer.save_checkpoint(settings, theirs, dataset.classes, Path(folder, "htc.pth"))
-        ours = gloam.load(gloam.import_mmdet(Path(folder, "htc.pth"), Path(folder, "model")), device="cpu")
+    ours = peer.as_gloam(settings, theirs, dataset.classes)
 
     rows = [_compare_image(settings, theirs, ours, sample.path) for sample in dataset.samples]
     matched, mask_errors, pasted_errors = zip(*rows, strict=True)

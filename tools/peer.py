@@ -3,6 +3,7 @@
 import importlib
 import importlib.machinery
 import sys
+import tempfile
 import warnings
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,8 @@ from unittest.mock import MagicMock
 
 import torch
 import torchvision
+
+import gloam
 
 FOLDER = Path(__file__).parents[1] / ".peer"
 CONFIGS = {
@@ -31,7 +34,7 @@ def activate():
     sys.path.append(str(FOLDER))
     operators = MagicMock(__spec__=importlib.machinery.ModuleSpec("mmcv._ext", None))
     operators.nms = lambda boxes, scores, iou_threshold, offset: torchvision.ops.nms(
-        boxes, scores, iou_threshold
+        boxes.float(), scores.float(), iou_threshold
     )
     sys.modules["mmcv._ext"] = operators
 
@@ -94,9 +97,12 @@ def seeded_model(settings, image, seed=0):
 _GAINS = {"rpn_reg": 0.3, "fc_cls": 3, "head.convs": 1.4, "conv_logits": 3}
 
 
-def save_checkpoint(settings, model, classes, path):
+def as_gloam(settings, model, classes, device="cpu"):
+    """The same model, by way of a checkpoint and `gloam import`."""
     meta = {"cfg": settings.pretty_text, "dataset_meta": {"classes": tuple(classes)}}
-    torch.save({"meta": meta, "state_dict": model.state_dict()}, path)
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save({"meta": meta, "state_dict": model.state_dict()}, Path(folder, "htc.pth"))
+        return gloam.load(gloam.import_mmdet(Path(folder, "htc.pth"), Path(folder, "model")), device=device)
 
 
 def train_batch(model, examples, semantic_maps):

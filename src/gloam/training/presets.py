@@ -53,7 +53,7 @@ PRESETS = {
             box_beta=0.5,
         ),
         Recipe(
-            epochs=8,
+            epochs=10,
             optimizer="adamw",
             learning_rate=0.0004,
             weight_decay=0.1,

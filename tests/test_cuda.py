@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import torch
+
+import gloam
+from gloam.model.structures import to_device
+from gloam.training.batches import collate
+from tests.support import small_model
+from tests.test_model import EVERY_ROI, example
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+CUDA = torch.device("cuda")
+
+
+def test_losses_equal_the_cpus_and_nothing_waits_for_the_host():
+    model = small_model()
+    batch = collate([example(), example(())], model)
+    expected = model.losses(*batch, EVERY_ROI)
+    model.place(CUDA)
+    images, targets = (to_device(part, CUDA) for part in batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            losses = model.losses(images, targets, EVERY_ROI)
+            model(images, masks=True)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    torch.testing.assert_close(losses, expected, atol=1e-3, rtol=0, check_device=False)
+
+
+def test_mixed_precision_finds_the_same_objects(trained, scenes):
+    on_cpu, on_cuda = (
+        gloam.load(trained, device=name)(scenes / "train/scene-01.png") for name in ("cpu", "cuda")
+    )
+    assert np.abs(on_cuda.boxes - on_cpu.boxes[0]).max(1).min() < 2
+
+
+def test_training_learns(scenes, small_settings, tmp_path):
+    run = gloam.train(scenes, out=tmp_path / "run", config=small_settings, epochs=25, device="cuda")
+    assert run.metrics["ap50"] > 0.5

@@ -1,0 +1,69 @@
+"""Takes a few optimiser steps with a paper preset at full size, and checks every gradient.
+
+python -m tools.paper_steps DATA [--preset paper] [--steps 2] [--seeded-backbone]
+"""
+
+import argparse
+import sys
+import time
+
+import torch
+
+from gloam.data.formats import open_dataset
+from gloam.devices import choose_device
+from gloam.hub import load_pretrained
+from gloam.masks.labelling import with_masks
+from gloam.model.htc import HTC
+from gloam.training.batches import collate, epoch_plan, load_example
+from gloam.training.optimizer import Optimizer
+from gloam.training.presets import PRESETS
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--preset", choices=PRESETS, default="paper")
+    parser.add_argument("--steps", type=int, default=2)
+    parser.add_argument("--seeded-backbone", action="store_true", help="instead of downloading ImageNet's")
+    arguments = parser.parse_args()
+    preset, device = PRESETS[arguments.preset], choose_device()
+    dataset = with_masks(open_dataset(arguments.data).split("train"), "auto", device)
+
+    torch.manual_seed(0)
+    model = HTC(preset.model, dataset.classes)
+    if arguments.seeded_backbone:
+        for name, weight in model.backbone.named_parameters():
+            if name.endswith("bn3.weight"):  # with no real statistics, activations would grow block by block
+                weight.data.fill_(0.2)
+    else:
+        load_pretrained(model.backbone.repository, model.backbone.load_pretrained)
+    optimizer = Optimizer(model.place(device), preset.recipe, preset.loss)
+    trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    initial = {name: weight.detach().clone() for name, weight in trained.items()}
+
+    plan = epoch_plan(dataset.samples, preset.recipe, seed=0, epoch=0)
+    with_gradient = set()
+    for step, views in enumerate(plan[: arguments.steps]):
+        images, targets = collate([load_example(view, model) for view in views], model)
+        start = time.perf_counter()
+        losses = optimizer.step(
+            images, targets, preset.recipe.rate_at(step, len(plan))
+        )  # raises unless finite
+        seconds = time.perf_counter() - start
+        print(
+            f"step {step + 1}: batch {tuple(images.pixels.shape)}, loss {sum(losses.values()):.3f}, {seconds:.0f} s"
+        )
+        with_gradient |= {
+            name for name, weight in trained.items() if weight.grad is not None and weight.grad.any()
+        }
+    moved = sum(not weight.equal(initial[name]) for name, weight in trained.items())
+    print(
+        f"Of {len(trained)} trained tensors, {len(with_gradient)} had a non-zero gradient and {moved} moved."
+    )
+    sys.exit(
+        0 if len(with_gradient) == len(trained) else f"No gradient: {sorted(trained.keys() - with_gradient)}"
+    )
+
+
+if __name__ == "__main__":
+    main()
