@@ -27,6 +27,7 @@ proposals = 64
 rois = 32
 positive_rois = 16
 [recipe]
+least_epoch_images = 1
 learning_rate = 0.002
 """
 

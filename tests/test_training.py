@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import Counter
 
 import pytest
 import torch
@@ -8,7 +9,9 @@ from safetensors.torch import load_file
 
 import gloam
 from gloam import GloamError
+from gloam.data.formats import open_dataset
 from gloam.training import loop
+from gloam.training.batches import epoch_plan
 from gloam.training.feature_cache import FeatureCache
 from gloam.training.optimizer import Optimizer
 from gloam.training.presets import PRESETS, with_file
@@ -130,7 +133,7 @@ def test_init_keeps_the_classes_whose_names_match(trained):
 
 
 def test_init_starts_from_what_the_model_knew(train, trained, tmp_path):
-    (tmp_path / "gentle.toml").write_text("[recipe]\nlearning_rate = 1e-9")
+    (tmp_path / "gentle.toml").write_text("[recipe]\nlearning_rate = 1e-9\nleast_epoch_images = 1")
     run = train(init=trained, config=tmp_path / "gentle.toml")
     assert run.metrics["ap"] == pytest.approx(trained.metrics["ap"], abs=0.01)
 
@@ -139,6 +142,13 @@ def test_paper_r50_trains_from_its_imagenet_backbone(train, tmp_path):
     run = train(save_coco(tmp_path / "data/labels.json"), preset="paper-r50")
     assert load_model(run).model.config.backbone == "resnet50"
     assert json.loads((run.folder / "log.jsonl").read_text())["losses"]["stage3.mask"] > 0
+
+
+def test_a_small_set_is_repeated_to_fill_an_epoch(scenes):
+    samples, recipe = open_dataset(scenes).samples[:15], PRESETS["fast"].recipe
+    plan = epoch_plan(samples, recipe, seed=0, epoch=0)
+    assert len(plan) == recipe.steps_per_epoch(15) == 34
+    assert list(Counter(view.sample.path for batch in plan for view in batch).values()) == [9] * 15
 
 
 def test_the_papers_schedule():

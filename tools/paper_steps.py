@@ -50,9 +50,8 @@ def main():
             images, targets, preset.recipe.rate_at(step, len(plan))
         )  # raises unless finite
         seconds = time.perf_counter() - start
-        print(
-            f"step {step + 1}: batch {tuple(images.pixels.shape)}, loss {sum(losses.values()):.3f}, {seconds:.0f} s"
-        )
+        shape = tuple(images.pixels.shape)
+        print(f"step {step + 1}: batch {shape}, loss {sum(losses.values()):.3f}, {seconds:.0f} s")
         with_gradient |= {
             name for name, weight in trained.items() if weight.grad is not None and weight.grad.any()
         }

@@ -13,7 +13,7 @@ from gloam.training.train import Run, train
 
 _CLASSES = ("ball", "cone", "crate")
 _WIDTH, _HEIGHT = 256, 192
-_SETTINGS = "[model]\nshort_side = 192\n\n[recipe]\nepochs = 10\n"
+_SETTINGS = "[model]\nshort_side = 192\n\n[recipe]\nepochs = 4\n"
 
 
 def demo(out: PathLike | None = None, device: str | None = None) -> tuple[Run, DetectionSummary]:

@@ -36,9 +36,8 @@ class Example(NamedTuple):
 def epoch_plan(samples: Sequence[Sample], recipe: Recipe, seed: int, epoch: int) -> list[list[View]]:
     """An epoch's batches. They depend on nothing but the arguments, so a run can resume at any step."""
     random = np.random.default_rng([seed, epoch])
-    views = [
-        View(samples[index], random.random() < recipe.flip) for index in random.permutation(len(samples))
-    ]
+    order = np.concatenate([random.permutation(len(samples)) for _ in range(recipe.repeats(len(samples)))])
+    views = [View(samples[index], random.random() < recipe.flip) for index in order]
     # Images of like shape share a batch, which spares padding. The sort is stable, so the shuffle survives.
     views.sort(key=lambda view: round(4 * np.log2(view.sample.width / view.sample.height)))
     batches = [views[start : start + recipe.batch_size] for start in range(0, len(views), recipe.batch_size)]

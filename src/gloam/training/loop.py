@@ -37,14 +37,14 @@ class Trainer:
 
     @property
     def steps_per_epoch(self) -> int:
-        return -(-len(self.train.samples) // self.recipe.batch_size)
+        return self.recipe.steps_per_epoch(len(self.train.samples))
 
     def run(self) -> None:
         total = self.recipe.epochs * self.steps_per_epoch
         started, first_step = time.monotonic(), self.state.step
         with progress(None, "Training", unit="step", total=total, initial=self.state.step) as bar:
             for epoch in range(len(self.state.history), self.recipe.epochs):
-                bar.set_description(f"Epoch {epoch + 1}/{self.recipe.epochs}", refresh=False)
+                bar.set_description_str(f"Epoch {epoch + 1}/{self.recipe.epochs}", refresh=False)
                 self._train_epoch(epoch, bar)
                 self._finish_epoch(epoch)
                 pace = (time.monotonic() - started) / max(self.state.step - first_step, 1)

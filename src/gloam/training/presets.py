@@ -54,6 +54,7 @@ PRESETS = {
         ),
         Recipe(
             epochs=10,
+            least_epoch_images=128,
             optimizer="adamw",
             learning_rate=0.0004,
             weight_decay=0.1,

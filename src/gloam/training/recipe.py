@@ -18,6 +18,7 @@ class Recipe:
     """The defaults are the paper's."""
 
     epochs: PositiveInt = 10
+    least_epoch_images: PositiveInt = 1  # a smaller set is shown several times in each epoch
     batch_size: PositiveInt = 4
     optimizer: Literal["sgd", "adamw"] = "sgd"
     learning_rate: PositiveFloat = 0.0025
@@ -31,6 +32,12 @@ class Recipe:
     def for_fine_tuning(self) -> "Recipe":
         """AdamW's steps stay full-sized where little is left to learn. SGD's shrink by themselves."""
         return replace(self, learning_rate=self.learning_rate / 4) if self.optimizer == "adamw" else self
+
+    def repeats(self, images: int) -> int:
+        return math.ceil(self.least_epoch_images / images)
+
+    def steps_per_epoch(self, images: int) -> int:
+        return math.ceil(images * self.repeats(images) / self.batch_size)
 
     def rate_at(self, step: int, steps_per_epoch: int) -> float:
         total = self.epochs * steps_per_epoch
