@@ -37,7 +37,7 @@ def progress(items: Iterable[Any] | None, title: str, *, unit: str = "image", **
         options |= {"delay": 1, "leave": False, "dynamic_ncols": True}
     else:
         options |= {"delay": 30, "mininterval": 30, "maxinterval": 60, "file": _AsLines()}
-        options["bar_format"] = "{desc}: {n}/{total}, {remaining} left{postfix}"
+        options |= {"position": 0, "bar_format": "{desc}: {n}/{total}, {remaining} left{postfix}"}
     return tqdm(
         items, desc=title, unit=unit, smoothing=0, disable=not log.isEnabledFor(logging.INFO), **options
     )
