@@ -76,6 +76,12 @@ def test_a_worse_score_after_resuming_keeps_the_best_model(train, tmp_path, monk
     assert (run.epoch, run.model.read_bytes() == best) == (1, True)
 
 
+def test_a_few_held_out_images_do_not_choose_the_epoch(train, scenes, monkeypatch):
+    scores, measure = iter([0.5, 0.1]), loop.measure
+    monkeypatch.setattr(loop, "measure", lambda *arguments: measure(*arguments) | {"ap": next(scores)})
+    assert train(scenes / "train", epochs=2).epoch == 2
+
+
 def test_an_existing_run_is_never_overwritten(train, trained):
     def contents():
         return {path.name: path.stat().st_mtime_ns for path in trained.folder.glob("[!.]*")}

@@ -94,7 +94,8 @@ def _compare_image(settings, theirs, ours, path):
     pasted = replace(
         found, boxes=boxes, scores=scores, labels=labels, mask_grids=our_masks[:, -1].numpy()
     ).masks
-    pasted_error = (pasted != expected.masks.numpy()).sum() / int(expected.masks.sum())
+    solid = (boxes[:, 2:] > boxes[:, :2]).all(1)  # MMDetection paints a line for an empty box; gloam, nothing
+    pasted_error = (pasted != expected.masks.numpy())[solid].sum() / int(expected.masks.sum())
     return alike.any(1), float((our_masks - their_masks).abs().max()), pasted_error
 
 

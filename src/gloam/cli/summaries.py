@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def of_run(run: Run) -> str:
-    return f"{of_metrics(run.metrics)}\n\nBest model (epoch {run.epoch}): {run.model}"
+    return f"{of_metrics(run.metrics)}\n\nModel (epoch {run.epoch}): {run.model}"
 
 
 def of_metrics(metrics: Metrics) -> str:

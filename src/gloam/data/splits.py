@@ -10,6 +10,7 @@ from gloam.errors import GloamError
 
 WHOLE = "all"
 _VAL_SHARE = 0.1
+_LEAST_TO_CHOOSE = 20
 
 
 class Exposure(NamedTuple):
@@ -33,6 +34,11 @@ class TrainingSplits(NamedTuple):
     train: Dataset
     val: Dataset
     exposure: Exposure  # of a model trained on them
+
+    @property
+    def val_can_choose(self) -> bool:
+        """On a handful of held-out images, the top score goes to a lucky epoch and not to the best one."""
+        return not self.exposure.held_out or len(self.val.samples) >= _LEAST_TO_CHOOSE
 
 
 def for_training(dataset: Dataset, seed: int, earlier: Exposure = NO_EXPOSURE) -> TrainingSplits:

@@ -34,6 +34,7 @@ class Trainer:
     folder: RunFolder
     state: Progress
     notes: dict[str, Any]  # stored in the model file
+    choose_by_val: bool  # or else keep the latest epoch
 
     @property
     def steps_per_epoch(self) -> int:
@@ -98,7 +99,8 @@ class Trainer:
         }
         state.history.append(entry)
         state.loss_sums, state.seconds = {}, 0.0
-        if state.best is entry:
+        if not (self.choose_by_val and state.kept_epoch) or metrics["ap"] >= state.kept["val"]["ap"]:
+            state.kept_epoch = epoch + 1
             self.folder.save_best(model, metrics, self.notes | {"epoch": epoch + 1})
         self._save_state()
 
@@ -107,7 +109,7 @@ class Trainer:
         log.info(
             f"Epoch {entry['epoch']}/{self.recipe.epochs}: loss {entry['loss']:.3f}, "
             f"val AP50:95 {100 * entry['val']['ap']:.1f}, AP50 {100 * entry['val']['ap50']:.1f}"
-            f"{' (best so far)' if self.state.best is entry else ''}, "
+            f"{' (best so far)' if self.choose_by_val and self.state.kept is entry else ''}, "
             f"{tqdm.format_interval(seconds_left)} left"
         )
 

@@ -42,11 +42,11 @@ class Progress:
     loss_sums: dict[str, float] = field(default_factory=dict)  # over the epoch so far
     seconds: float = 0.0  # likewise
     scaler: dict[str, Any] = field(default_factory=dict)
+    kept_epoch: int = 0  # the one in the model file
 
     @property
-    def best(self) -> dict[str, Any]:
-        """The epoch with the highest val AP; the latest among equals."""
-        return max(reversed(self.history), key=lambda entry: entry["val"]["ap"])
+    def kept(self) -> dict[str, Any]:
+        return self.history[self.kept_epoch - 1]
 
 
 @contextmanager

@@ -33,7 +33,7 @@ class Run:
     """A finished run. It can stand wherever a model's path is expected."""
 
     folder: Path
-    model: Path  # the epoch with the best val AP50:95
+    model: Path  # the weights of the epoch below
     epoch: int
     metrics: Metrics  # of that model, on val
 
@@ -98,11 +98,19 @@ def train(
                     state.step,
                     folder.path,
                 )
-                notes = splits.exposure.to_notes()
                 Trainer(
-                    optimizer, feeder, labelled, splits.val, plan.recipe, seed, folder, state, notes
+                    optimizer=optimizer,
+                    feeder=feeder,
+                    train=labelled,
+                    val=splits.val,
+                    recipe=plan.recipe,
+                    seed=seed,
+                    folder=folder,
+                    state=state,
+                    notes=splits.exposure.to_notes(),
+                    choose_by_val=splits.val_can_choose,
                 ).run()
-    return Run(folder.path, folder.model_file, state.best["epoch"], state.best["val"])
+    return Run(folder.path, folder.model_file, state.kept["epoch"], state.kept["val"])
 
 
 def _choose_preset(
@@ -140,6 +148,8 @@ def _first_model(plan: Preset, dataset: Dataset, source: HTC | None) -> HTC:
 
 
 def _describe(splits: TrainingSplits) -> None:
+    if not splits.val_can_choose:
+        log.info("So few held-out images cannot tell which epoch is best: the last one will be kept")
     for name, part in (("train", splits.train), ("val", splits.val)):
         boxes = [(sample, instance) for sample in part.samples for instance in sample.instances]
         log.info("%s: %d images, %d boxes", name, len(part.samples), len(boxes))
