@@ -7,6 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 import gloam
 from gloam import GloamError, rle
+from gloam.cli.summaries import of_metrics
 from tests.support import coco_content, real_data, save_coco, save_image, save_json
 
 HEADLINES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
@@ -121,3 +122,14 @@ def test_detections_in_a_folder_are_not_taken_for_its_labels(tmp_path, untrained
     gloam.detect(save_image(tmp_path / "a.png"), model=untrained_file, out=tmp_path / "out", score=0)
     with pytest.raises(GloamError, match="no labels"):
         gloam.evaluate(tmp_path, untrained_file)
+
+
+def test_each_condition_is_scored_on_its_own_images(tmp_path):
+    content = coco_content(3)
+    for image, weather in zip(content["images"], ("fog", "fog", "rain"), strict=True):
+        image["conditions"] = {"weather": weather}
+    results = save_json(tmp_path / "r.json", truth_as_results(content)[:4])
+    metrics = gloam.evaluate(save_json(tmp_path / "labels.json", content), detections=results)
+    found = {value: (one["images"], one["ap"]) for value, one in metrics["by_condition"]["weather"].items()}
+    assert found == {"fog": (2, pytest.approx(1)), "rain": (1, 0)}
+    assert ["rain", "0.0", "0.0", "1"] in [line.split() for line in of_metrics(metrics).splitlines()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ def of_run(run: Run) -> str:
 
 def of_metrics(metrics: Metrics) -> str:
     parts = [_of_scores("Boxes", metrics["split"], metrics)]
+    parts += (_of_condition(column, table) for column, table in metrics["by_condition"].items())
     if "mask" in metrics:
         parts.append(_of_scores("Masks", metrics["split"], metrics["mask"]))
     if unscored := metrics["unscored_classes"]:
@@ -31,19 +33,32 @@ def of_detection(summary: DetectionSummary) -> str:
 
 def _of_scores(kind: str, split: str, scores: Scores) -> str:
     sizes = {"small": scores["ap_small"], "medium": scores["ap_medium"], "large": scores["ap_large"]}
-    width = max(5, *(len(_printable(name)) for name in scores["by_class"]))
     lines = [
         f"{kind} on split '{split}' ({scores['images']} images): AP50:95 {_percent(scores['ap'])}, "
         f"AP50 {_percent(scores['ap50'])}, AP75 {_percent(scores['ap75'])}",
         "  AP50:95 by size: " + ", ".join(f"{size} {_percent(value)}" for size, value in sizes.items()),
         "  AP by IoU: " + "  ".join(f"{iou}: {_percent(value)}" for iou, value in scores["by_iou"].items()),
-        f"  {'Class':<{width}}  AP50:95   AP50",
     ]
-    lines += (
-        f"  {_printable(name):<{width}}  {_percent(value):>7}  {_percent(scores['by_class_ap50'][name]):>5}"
-        for name, value in scores["by_class"].items()
+    rows = [
+        (name, _percent(ap), _percent(scores["by_class_ap50"][name]))
+        for name, ap in scores["by_class"].items()
+    ]
+    return "\n".join([*lines, _table([("class", "AP50:95", "AP50"), *rows])])
+
+
+def _of_condition(column: str, table: dict[str, Scores]) -> str:
+    rows = [
+        (value, _percent(one["ap"]), _percent(one["ap50"]), str(one["images"]))
+        for value, one in table.items()
+    ]
+    return _table([(column, "AP50:95", "AP50", "images"), *rows])
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    width = max(len(_printable(row[0])) for row in rows)
+    return "\n".join(
+        f"  {_printable(name):<{width}}" + "".join(f"{cell:>9}" for cell in cells) for name, *cells in rows
     )
-    return "\n".join(lines)
 
 
 def _percent(fraction: float | None) -> str:

@@ -1,5 +1,6 @@
 """COCO's average precision."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -12,6 +13,7 @@ from gloam.errors import GloamError
 
 # For each image, COCO results whose `category_id` is the data set's label plus 1.
 Results = Sequence[list[dict[str, Any]]]
+Pair = tuple[Sample, list[dict[str, Any]]]
 
 _IOUS = [f"{0.5 + 0.05 * step:.2f}" for step in range(10)]
 
@@ -36,6 +38,7 @@ class Metrics(Scores):
 
     split: str
     unscored_classes: list[str]  # in the labels, but unknown to the detector
+    by_condition: dict[str, dict[str, Scores]]  # such as light -> Twilight -> scores
     mask: NotRequired[Scores]
 
 
@@ -54,7 +57,12 @@ def measure(dataset: Dataset, split: str, results: Results, known_labels: Sequen
         )
     present = {instance.label for sample in dataset.samples for instance in sample.instances}
     unscored = [dataset.classes[label] for label in sorted(present - classes.keys())]
-    metrics: Metrics = {"split": split, **boxes, "unscored_classes": unscored}
+    metrics: Metrics = {
+        "split": split,
+        **boxes,
+        "unscored_classes": unscored,
+        "by_condition": _by_condition(pairs, classes),
+    }
 
     masks_found = [record.get("segmentation") for found in results for record in found]
     if all(masks_found) and any(map(rle.area, filter(None, masks_found))):
@@ -72,8 +80,20 @@ def has_true_masks(sample: Sample) -> bool:
     )
 
 
+def _by_condition(pairs: Sequence[Pair], classes: Mapping[int, str]) -> dict[str, dict[str, Scores]]:
+    groups = defaultdict(list)
+    for pair in pairs:
+        for condition in pair[0].conditions.items():
+            groups[condition].append(pair)
+    tables: dict[str, dict[str, Scores]] = {}
+    for column, value in sorted(groups):
+        if scores := _average_precision(groups[column, value], classes, "bbox"):
+            tables.setdefault(column, {})[value] = scores
+    return tables
+
+
 def _average_precision(
-    pairs: Sequence[tuple[Sample, list[dict[str, Any]]]],
+    pairs: Sequence[Pair],
     classes: Mapping[int, str],
     kind: Literal["bbox", "segm"],
 ) -> Scores | None:

@@ -57,8 +57,12 @@ def open_run(out: PathLike | None, resume: bool) -> Iterator["RunFolder"]:
         out = max(started, key=lambda folder: folder.stat().st_mtime_ns, default=None)
     with output_folder(out, "train") as path:
         folder = RunFolder(path, resume)
-        with folder.recording():
-            yield folder
+        try:
+            with folder.recording():
+                yield folder
+        except KeyboardInterrupt:
+            log.warning("Interrupted. To continue, repeat the command with --resume, for the run in %s", path)
+            raise
 
 
 class RunFolder:

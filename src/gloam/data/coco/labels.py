@@ -55,7 +55,7 @@ def _read_file(
             split = split_in(str(image["split"])) if image.get("split") else file_split
             if image.get("split") and split is None:
                 raise ValueError(f"its split '{image['split']}' is not train, val or test")
-            conditions = dict(image.get("conditions") or {})
+            conditions = {column: str(value) for column, value in (image.get("conditions") or {}).items()}
         instances = []
         for number, annotation in annotations.pop(key, ()):
             with fields.reading(file, f"annotation number {number} (of {name})"):
