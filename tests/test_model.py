@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 from gloam.hub import pretrained_file
-from gloam.model.backbones.vit import VisionTransformer
+from gloam.model.backbones.vit import VisionTransformer, from_published
 from gloam.model.ops.shapes import fixed_shapes
 from gloam.model.structures import Candidates, to_device
 from gloam.training.batches import Example, collate
@@ -125,7 +125,7 @@ def test_dinov2_equals_transformers():
 
     theirs = Dinov2Model.from_pretrained("facebook/dinov2-small").eval()
     ours = VisionTransformer(taps=(5, 12))
-    ours.load_published(load_file(pretrained_file("facebook/dinov2-small")))
+    ours.load_state_dict(from_published(load_file(pretrained_file("facebook/dinov2-small"))))
     images = torch.randn(1, 3, 70, 98, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         hidden = theirs(images, output_hidden_states=True)

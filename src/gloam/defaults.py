@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+DEFAULT_MODEL = "default"  # stands for the packaged model wherever a path would
 SCORE = 0.3
 
 DETECTIONS_NAME = "detections.json"

@@ -24,9 +24,9 @@ def cache_root() -> Path:
     return Path(os.environ.get("GLOAM_CACHE") or user_cache_path("gloam"))
 
 
-def content_digest(path: Path) -> str:
+def sha256(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def visible_files(folder: Path) -> list[Path]:

@@ -21,7 +21,7 @@ Data = Annotated[
     Path, typer.Argument(metavar="DATA", help="An ExDark folder, or a COCO JSON file or folder.")
 ]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. [default: the best one present]")]
-Model = Annotated[Path | None, typer.Option(help="A model file or a run folder.")]
+Model = Annotated[str | None, typer.Option(help="A model file or a run folder. [default: the ExDark model]")]
 Folder = Annotated[Path | None, typer.Option(help="Where to write. [default: a new folder in runs/]")]
 
 
@@ -83,7 +83,9 @@ def train(
     masks: Annotated[
         MaskSource, typer.Option(help="auto keeps the given masks and makes the rest with SAM 2.1.")
     ] = "auto",
-    init: Annotated[Path | None, typer.Option(help="Fine-tune this gloam model.")] = None,
+    init: Annotated[
+        str | None, typer.Option(help="Fine-tune this model, or 'default' (non-commercial).")
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of changes to the preset.")] = None,
     seed: int = 0,
     resume: Annotated[

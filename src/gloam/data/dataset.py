@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gloam import rle
-from gloam.files import content_digest
+from gloam.files import sha256
 from gloam.media.orientation import Box
 
 Id = int | str
@@ -62,7 +62,7 @@ class Sample:
 
     @cached_property
     def digest(self) -> str:
-        return content_digest(self.path)
+        return sha256(self.path)[:32]
 
     @property
     def fingerprint(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 import torch
 
-from gloam.defaults import SCORE
+from gloam.defaults import DEFAULT_MODEL, SCORE
 from gloam.detections import Detections
 from gloam.devices import choose_device, inference_dtype, precision
 from gloam.errors import GloamError
@@ -118,9 +118,7 @@ class Detector:
 
 
 def load(model: PathLike | None = None, *, device: str | None = None) -> Detector:
-    """Opens a model file, or a run folder's best model."""
+    """Opens a model file, a run folder's model or, by default, the packaged ExDark model."""
     where = choose_device(device)
-    if model is None:
-        raise GloamError("No model was given. Name one with --model, or make one with 'gloam train'.")
-    stored = load_model(model)
+    stored = load_model(DEFAULT_MODEL if model is None else model)
     return Detector(stored.model.place(where), stored.notes)

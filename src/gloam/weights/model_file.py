@@ -11,15 +11,19 @@ from safetensors import SafetensorError
 from safetensors.torch import safe_open, save_file
 from torch import Tensor
 
+from gloam.defaults import DEFAULT_MODEL
 from gloam.errors import GloamError
 from gloam.files import PathLike, check_version, replacing
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
+from gloam.weights.trunk import published_checksum, published_trunk
 
 FORMAT_VERSION = 1
 MODEL_NAME = "model.safetensors"
+DEFAULT_FILE = Path(__file__).with_name("default.safetensors")
 _HEADER_KEY = "gloam"
 _EXTRA = "extra."
+_TRUNK = "trunk_sha256"
 
 
 class StoredModel(NamedTuple):
@@ -31,13 +35,29 @@ class StoredModel(NamedTuple):
 def save_model(
     model: HTC, path: Path, notes: Mapping[str, Any], extras: Mapping[str, Tensor] | None = None
 ) -> None:
+    tensors = model.state_dict() | {_EXTRA + name: tensor for name, tensor in (extras or {}).items()}
+    _write(path, model, tensors, {"notes": notes})
+
+
+def save_thin_model(model: HTC, path: Path, notes: Mapping[str, Any]) -> None:
+    """Only the trained tensors, in half precision. Loading fetches the frozen DINOv2 again."""
+    state, checksum = model.state_dict(), published_checksum()
+    if not all(
+        name in state and state.pop(name).equal(value) for name, value in published_trunk(checksum).items()
+    ):
+        raise GloamError("Only a model on the unchanged DINOv2 can be stored without its backbone.")
+    _write(
+        path, model, {name: value.half() for name, value in state.items()}, {"notes": notes, _TRUNK: checksum}
+    )
+
+
+def _write(path: Path, model: HTC, tensors: Mapping[str, Tensor], entries: Mapping[str, Any]) -> None:
     header = {
         "format_version": FORMAT_VERSION,
         "config": asdict(model.config),
         "classes": model.classes,
-        "notes": notes,
+        **entries,
     }
-    tensors = model.state_dict() | {_EXTRA + name: tensor for name, tensor in (extras or {}).items()}
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with replacing(path) as scratch:
         try:
@@ -47,7 +67,8 @@ def save_model(
 
 
 def load_model(source: PathLike) -> StoredModel:
-    """`source` is a model file, or a run folder that holds one. The model is on the CPU."""
+    """`source` is a model file, a run folder that holds one, or "default". The model is on the CPU."""
+    source = DEFAULT_FILE if source == DEFAULT_MODEL else source
     path = Path(source, MODEL_NAME) if Path(source).is_dir() else Path(source)
     if not path.is_file():
         raise GloamError(f"There is no model at {path}. Check the path, or make one with 'gloam train'.")
@@ -60,6 +81,8 @@ def load_model(source: PathLike) -> StoredModel:
         extras = {
             name.removeprefix(_EXTRA): tensors.pop(name) for name in list(tensors) if name.startswith(_EXTRA)
         }
+        if _TRUNK in header:
+            tensors |= published_trunk(header[_TRUNK])
         model = assemble(ModelConfig(**header["config"]), header["classes"], tensors)
         return StoredModel(model, header["notes"], extras)
     except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError) as error:

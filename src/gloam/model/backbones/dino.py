@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gloam.model.backbones.vit import PATCH, WIDTH, VisionTransformer
+from gloam.model.backbones.vit import PATCH, WIDTH, VisionTransformer, from_published
 from gloam.model.layers import PixelNorm
 
 _TAPS = (5, 9, 12)
@@ -40,7 +40,7 @@ class DinoBackbone(nn.Module):
         )
 
     def load_pretrained(self, weights: dict[str, Tensor]) -> None:
-        self.trunk.load_published(weights)
+        self.trunk.load_state_dict(from_published(weights))
 
     def frozen_features(self, images: Tensor) -> Tensor:
         """(B, 3, H, W) -> (B, 1152, H / 16, W / 16). Shrinking by 14/16 gives each patch a stride of 16."""

@@ -49,20 +49,21 @@ class VisionTransformer(nn.Module):
                 outputs.append(self.norm(tokens[:, 1:]))
         return torch.cat(outputs, 2).unflatten(1, grid).permute(0, 3, 1, 2)
 
-    def load_published(self, weights: dict[str, Tensor]) -> None:
-        """Takes the hub's tensors, folding together what is constant once the network is frozen."""
-        positions = weights["embeddings.position_embeddings"]
-        state = {
-            "class_token": weights["embeddings.cls_token"] + positions[:, :1],
-            "positions": positions[:, 1:].mT.unflatten(2, (_TRAINED_GRID, _TRAINED_GRID)),
-        }
-        for kind in ("weight", "bias"):
-            state[f"patches.{kind}"] = weights[f"embeddings.patch_embeddings.projection.{kind}"]
-            state[f"norm.{kind}"] = weights[f"layernorm.{kind}"]
-            for index in range(_DEPTH):
-                block = _block_weights(weights, f"encoder.layer.{index}", kind)
-                state |= {f"blocks.{index}.{name}.{kind}": value for name, value in block.items()}
-        self.load_state_dict(state)
+
+def from_published(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The hub's tensors as a state dict, folding together what is constant once the network is frozen."""
+    positions = weights["embeddings.position_embeddings"]
+    state = {
+        "class_token": weights["embeddings.cls_token"] + positions[:, :1],
+        "positions": positions[:, 1:].mT.unflatten(2, (_TRAINED_GRID, _TRAINED_GRID)),
+    }
+    for kind in ("weight", "bias"):
+        state[f"patches.{kind}"] = weights[f"embeddings.patch_embeddings.projection.{kind}"]
+        state[f"norm.{kind}"] = weights[f"layernorm.{kind}"]
+        for index in range(_DEPTH):
+            block = _block_weights(weights, f"encoder.layer.{index}", kind)
+            state |= {f"blocks.{index}.{name}.{kind}": value for name, value in block.items()}
+    return state
 
 
 def _block_weights(weights: dict[str, Tensor], prefix: str, kind: str) -> dict[str, Tensor]:

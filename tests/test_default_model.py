@@ -1,0 +1,45 @@
+import pytest
+
+import gloam
+from gloam import GloamError
+from gloam.data.coco.writing import write_labels
+from gloam.data.formats import open_dataset
+from gloam.weights.model_file import DEFAULT_FILE, load_model, save_thin_model
+from tests.support import noise, real_data, save_coco, save_image, small_model
+
+
+def test_it_fits_the_package():
+    assert DEFAULT_FILE.stat().st_size <= 20e6
+
+
+def test_detect_needs_no_flags(tmp_path):
+    summary = gloam.detect(save_image(tmp_path / "photo.jpg", noise() * 0))
+    assert (summary.images, summary.objects) == (1, {})
+
+
+def test_it_finds_real_objects_and_was_trained_on_train_alone(tmp_path):
+    dataset = open_dataset(real_data("exdark"))
+    trained_on = set(load_model("default").notes["trained_on"])
+    assert trained_on == {sample.fingerprint for sample in dataset.split("train").samples}
+    write_labels(dataset.having(dataset.split("val").samples[::25]), tmp_path / "some.json")
+    assert gloam.evaluate(tmp_path / "some.json")["ap50"] > 0.55
+
+
+def test_training_starts_from_it_when_asked(tmp_path, notes):
+    (tmp_path / "short.toml").write_text("[model]\nshort_side = 64\n[recipe]\nleast_epoch_images = 1")
+    data = save_coco(tmp_path / "data/labels.json")
+    gloam.train(data, init="default", config=tmp_path / "short.toml", epochs=1, masks="box")
+    assert "kept from the --init model: cat, dog" in notes.text
+
+
+def test_another_backbone_file_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "facebook/dinov2-small").mkdir(parents=True)
+    (tmp_path / "facebook/dinov2-small/model.safetensors").write_text("something else")
+    monkeypatch.setenv("GLOAM_PRETRAINED", str(tmp_path))
+    with pytest.raises(GloamError, match="SHA-256"):
+        gloam.load()
+
+
+def test_a_model_on_another_trunk_cannot_be_stored_thin(tmp_path):
+    with pytest.raises(GloamError, match="unchanged DINOv2"):
+        save_thin_model(small_model(), tmp_path / "thin", {})
