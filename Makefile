@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/gloam demo
 
 test: .venv/.installed peer
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -21,7 +21,7 @@ parity: .venv/.installed peer
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[all,dev]"
+	$(BIN)/python -m pip install --quiet --no-cache-dir --editable ".[all,dev]"
 	touch $@
 
 .peer/.installed: tools/peer-requirements.txt | .venv/.installed

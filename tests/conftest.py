@@ -4,8 +4,8 @@ import pytest
 
 import gloam
 from gloam.console import log
-from gloam.demo import write_scenes
 from gloam.weights.model_file import save_model
+from tests.scenes import write_scenes
 from tests.support import SMALL_SETTINGS, small_model
 
 
@@ -56,3 +56,12 @@ def untrained_file(tmp_path_factory):
     file = tmp_path_factory.mktemp("model") / "model.safetensors"
     save_model(small_model(("cat", "dog")), file, {})
     return file
+
+
+@pytest.fixture
+def train(scenes, small_settings, tmp_path):
+    def run(data=scenes, out="run", **options):
+        defaults = {"config": small_settings, "epochs": 1, "masks": "box", "device": "cpu"}
+        return gloam.train(data, out=tmp_path / out, **defaults | options)
+
+    return run

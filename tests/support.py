@@ -2,8 +2,10 @@
 
 import json
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -89,3 +91,114 @@ def save_json(file, content):
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(json.dumps(content))
     return file
+
+
+def save_text(file, text):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(text.encode())
+    return file
+
+
+def voc_xml(objects=(("cat", 6, 11, 35, 50, 0),), size=(80, 60), filename="old name.jpg"):
+    parts = "".join(
+        f"<object>\n<name>{name}</name><difficult>{difficult}</difficult><bndbox><xmin>{x1}</xmin>"
+        f"<ymin>{y1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox>\n</object>\n"
+        for name, x1, y1, x2, y2, difficult in objects
+    )
+    stated = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>"
+    return f"<annotation>\n<filename>{filename}</filename>{stated}\n{parts}</annotation>\n"
+
+
+def save_video(file, frames, times=None, rotation=0, codec="h264", pixel_format="yuv420p"):
+    """`times` are in milliseconds; by default the video runs at 10 frames a second."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    options = {"movflags": "faststart"} if file.suffix == ".mp4" else {}
+    with av.open(str(file), "w", options=options) as container:
+        stream = container.add_stream(codec, 10, {"g": "12", "bf": "2", "crf": "12"})
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt, stream.codec_context.time_base = pixel_format, Fraction(1, 1000)
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for index, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb48le" if pixels.itemsize == 2 else "rgb24")
+            frame.pts, frame.time_base = times[index] if times else 100 * index, Fraction(1, 1000)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return file
+
+
+def numbered(number, width=96, height=64):
+    """A frame that spells its number in black and white bars."""
+    bits = np.array([number >> bit & 1 for bit in range(12)], np.uint8)
+    return np.ascontiguousarray(np.broadcast_to(255 * bits.repeat(width // 12)[:, None], (height, width, 3)))
+
+
+def number_of(pixels):
+    bar = pixels.shape[1] // 12
+    return sum(int(level > 127) << bit for bit, level in enumerate(pixels[4, bar // 2 :: bar, 0]))
+
+
+def objects_of(dataset):
+    """What any format must keep: each image's content and split, with its class names and boxes."""
+    return sorted(
+        (
+            sample.digest,
+            sample.split or "",
+            [(dataset.classes[one.label], *np.round(one.box, 2).tolist()) for one in sample.instances],
+        )
+        for sample in dataset.samples
+    )
+
+
+def random_results(folder, seed, images=40, crowds=False):
+    """Labels without pictures, and detections with every kind of error: both files, then both contents."""
+    random = np.random.default_rng(seed)
+    truth, found = [], []
+    for image in range(images):
+        for _ in range(random.integers(6)):
+            box, label = (
+                np.append(random.uniform(0, 200, 2), random.uniform(20, 120, 2)),
+                int(random.integers(3)),
+            )
+            crowd = int(crowds and random.random() < 0.1)
+            truth.append(
+                {
+                    "image_id": image,
+                    "category_id": label,
+                    "bbox": box.tolist(),
+                    "area": box[2] * box[3],
+                    "iscrowd": crowd,
+                }
+            )
+            for _ in range(random.integers(4)):
+                moved = np.abs(box + random.normal(0, random.choice([3, 15, 90]), 4))
+                guess = label if random.random() < 0.75 else int(random.integers(3))
+                found.append(
+                    {
+                        "image_id": image,
+                        "category_id": guess,
+                        "bbox": moved.tolist(),
+                        "score": random.random(),
+                    }
+                )
+    content = {
+        "info": {},
+        "images": [
+            {
+                "id": n,
+                "file_name": f"{n}.png",
+                "width": 320,
+                "height": 320,
+                "conditions": {"sky": ["fog", "rain"][n % 2]},
+            }
+            for n in range(images)
+        ],
+        "categories": [{"id": key, "name": name} for key, name in enumerate("abc")],
+        "annotations": truth,
+    }
+    return (
+        save_json(folder / "labels.json", content),
+        save_json(folder / "results.json", found),
+        content,
+        found,
+    )

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -40,6 +41,23 @@ def test_train_eval_and_detect(command, scenes, small_settings):
     assert (status, [path.name for path in Path("runs/detect").iterdir()]) == (0, ["detections.json"])
 
 
+def test_convert_check_and_train_on_the_result(command, scenes, small_settings):
+    assert command("convert", scenes, "--to", "yolo", "--out", "yolo")[1].startswith("Wrote 20 images")
+    status, printed = command("check", "yolo", "--json", "--strict")
+    assert (status, json.loads(printed)["by_split"]["val"]["images"]) == (0, 4)
+    assert command("train", "yolo", "--epochs", 1, "--masks", "box", "--config", small_settings)[0] == 0
+    Path("yolo/images/val/scene-01-2.png").write_text("junk")
+    status, printed = command("check", "yolo", "--strict")
+    assert (status, "1 problem\n  unreadable image: " in printed) == (1, True)
+
+
+def test_the_demo_finds_its_subjects_in_every_condition(command):
+    status, printed = command("demo")
+    assert (status, Path("runs/demo/demo.jpg").exists()) == (0, True)
+    for subject, name in (("astronaut", "People"), ("cat", "Cat"), ("coffee", "Cup")):
+        assert len(re.findall(rf"^{subject}-\w+ .*{name}", printed, re.MULTILINE)) == 3
+
+
 @pytest.mark.parametrize(
     "words",
     [
@@ -53,6 +71,8 @@ def test_train_eval_and_detect(command, scenes, small_settings):
         "detect junk.jpg --model junk.json",
         "detect junk.jpg --model MODEL --out junk.json/inside",
         "import junk.json --out new",
+        "check junk.json",
+        "convert junk.json --to yolo --out new",
     ],
 )
 def test_bad_input_gets_one_line_that_names_the_file_and_changes_nothing(command, untrained_file, words):

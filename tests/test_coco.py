@@ -143,3 +143,13 @@ def test_encoding_a_patch_equals_pycocotools_on_the_whole_image(seed):
     mask = rle.encode(whole[top:bottom, left:right] > 0, left, top, 50, 50)
     assert mask["counts"] == coco_mask.encode(whole)["counts"].decode()
     assert rle.length(mask["counts"]) == 2500
+
+
+def test_cvats_rle_masks_are_objects_and_trainval_is_train(tmp_path):
+    content = coco_content(1)
+    for annotation in content["annotations"]:
+        annotation.update(iscrowd=1, segmentation={"size": [60, 80], "counts": [800, 4000]})
+    content["annotations"][0]["attributes"] = {"occluded": False}
+    save_coco(tmp_path / "instances_trainval.json", content)
+    (sample,) = open_dataset(tmp_path).samples
+    assert (sample.split, [one.crowd for one in sample.instances]) == ("train", [False, True])

@@ -3,9 +3,10 @@ import pytest
 import torch
 
 import gloam
+from gloam.inference.engine import TorchEngine
 from gloam.model.structures import to_device
 from gloam.training.batches import collate
-from tests.support import small_model
+from tests.support import noise, small_model
 from tests.test_model import EVERY_ROI, example
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
@@ -38,3 +39,13 @@ def test_mixed_precision_finds_the_same_objects(trained, scenes):
 def test_training_learns(scenes, small_settings, tmp_path):
     run = gloam.train(scenes, out=tmp_path / "run", config=small_settings, epochs=25, device="cuda")
     assert run.metrics["ap50"] > 0.5
+
+
+@pytest.mark.parametrize("backbone", ["dinov2-small", "resnet50"])
+def test_replayed_graphs_equal_plain_runs(backbone):
+    model = small_model(backbone=backbone).place(CUDA)
+    replayed, plain = (gloam.Detector(TorchEngine(model, replay=replay)) for replay in (True, False))
+    for seed, width in enumerate(4 * [80, 120, 85]):
+        ours, theirs = (one(noise(width, 60, seed), score=0.05, masks=True) for one in (replayed, plain))
+        assert ours.scores[:5] == pytest.approx(theirs.scores[:5], abs=1e-3)
+    assert len(replayed.engine.replays._graphs) == 2

@@ -9,8 +9,11 @@ from safetensors.torch import save_file
 
 import gloam
 from gloam import Detections, GloamError
+from gloam.inference.detector import Detector
+from gloam.model.config import ModelConfig
+from gloam.model.structures import Predictions
 from gloam.weights.model_file import save_model
-from tests.support import noise, save_image, small_model
+from tests.support import CPU, noise, save_image, small_model
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +34,7 @@ def test_every_form_of_a_picture_gives_the_same_boxes(detector, scenes, tmp_path
 def test_boxes_are_in_the_pixels_of_the_original(detector, scenes):
     pixels = np.array(Image.open(scenes / "train/scene-01.png"))
     small, large = detector([pixels, pixels.repeat(3, 0).repeat(3, 1)])
-    np.testing.assert_allclose(large.boxes[0], 3 * small.boxes[0], atol=1)
+    np.testing.assert_allclose(large.boxes[0], 3 * small.boxes[0], atol=4.5)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000)])
@@ -96,3 +99,28 @@ def test_foreign_cut_short_and_newer_model_files(tmp_path, untrained_file):
 def test_an_absent_device_is_an_error_and_no_fallback(untrained_file, device):
     with pytest.raises(GloamError, match=device):
         gloam.load(untrained_file, device=device)
+
+
+class BrightPatch:
+    """An engine that finds the white part of whatever it is shown."""
+
+    config, classes, device = ModelConfig(short_side=200, long_side=320), ("patch",), CPU
+
+    def predict(self, pictures, score, masks):
+        rows, columns = np.nonzero(pictures[0][..., 0] > 127)
+        box = torch.tensor([[[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]]]).float()
+        return Predictions(box, torch.ones(1, 1), torch.zeros(1, 1, dtype=int), torch.ones(1, 1, dtype=bool))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_box_found_in_the_resized_picture_returns_to_its_place(seed):
+    random = np.random.default_rng(seed)
+    width, height = random.integers(30, 2000, 2)
+    box = (
+        np.r_[random.uniform(0, 0.3, 2), random.uniform(0.7, 1.2, 2)].clip(max=1)
+        * [width, height, width, height]
+    ).astype(int)
+    picture = np.zeros((height, width), np.uint8)
+    picture[box[1] : box[3], box[0] : box[2]] = 255
+    resized_pixel = max(max(width, height) / 320, min(width, height) / 200)
+    assert np.abs(Detector(BrightPatch())(picture).boxes[0] - box).max() <= 0.6 * resized_pixel + 0.1

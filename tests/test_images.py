@@ -91,3 +91,9 @@ def test_a_cut_short_file_is_named(tmp_path, keep):
 def test_what_is_no_picture_is_refused(bad):
     with pytest.raises(GloamError):
         read_image(bad)
+
+
+@pytest.mark.parametrize("name", ["夜.PNG", "a.WebP", "é.TIFF", "a.bmp", "cmyk.tif"])
+def test_one_picture_in_every_lossless_file(tmp_path, name):
+    Image.fromarray(noise()).convert("CMYK" if "cmyk" in name else "RGB").save(tmp_path / name, lossless=True)
+    np.testing.assert_array_equal(read_image(tmp_path / name), noise(), strict=True)

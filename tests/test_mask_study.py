@@ -2,17 +2,15 @@ import json
 
 from gloam import rle
 from gloam.masks.sam import Guess
-from tests.support import SMALL_SETTINGS
 from tools import mask_study
 
 
-def test_each_arm_trains_what_its_name_says(scenes, tmp_path, monkeypatch):
+def test_each_arm_trains_what_its_name_says(scenes, small_settings, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "gloam.masks.labelling.Segmenter.__call__", lambda _, pixels, boxes: [whole(pixels)] * len(boxes)
     )
     monkeypatch.setenv("GLOAM_CACHE", str(tmp_path / "cache"))
-    settings = SMALL_SETTINGS.replace("[model]", "")
-    scores = mask_study.study(scenes, tmp_path, 4, 2, seeds=1, settings=settings, epochs=1, device="cpu")
+    scores = mask_study.study(scenes, tmp_path, 4, 2, seeds=1, config=small_settings, epochs=1, device="cpu")
     logs = [json.loads((tmp_path / f"{arm}-0/log.jsonl").read_text()) for arm in scores]
     parts = [("stage1.mask" in log["losses"], "semantic" in log["losses"]) for log in logs]
     assert parts == [(False, False), (True, False), (True, False), (True, True)]

@@ -9,8 +9,10 @@ from gloam import rle
 from gloam.data.formats import open_dataset
 from gloam.masks import labelling
 from gloam.masks.sam import Guess
+from gloam.media.images import read_image
 from gloam.model.structures import UNLABELLED
-from gloam.training.batches import Example, View, load_example, semantic_map
+from gloam.training.batches import Example, load_example, semantic_map
+from gloam.training.views import View
 from tests.support import CPU, coco_content, noise, real_data, save_coco, small_model
 from tools.mask_quality import mask_ious
 
@@ -83,7 +85,11 @@ def test_semantic_map_leaves_a_maskless_box_unlabelled():
 @pytest.mark.parametrize("flipped", [False, True])
 def test_boxes_and_masks_are_resized_and_flipped_together(tmp_path, flipped):
     dataset = labelling.with_masks(open_dataset(save_coco(tmp_path / "labels.json")), "box", CPU)
-    example = load_example(View(dataset.samples[0], flipped), small_model(short_side=120))
+    example = load_example(
+        View(dataset.samples[0], flipped),
+        read_image(dataset.samples[0].path),
+        small_model(short_side=120).config,
+    )
     rows, columns = example.masks[0].nonzero()
     bounds = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
     assert example.boxes[0].tolist() == bounds == ([90, 20, 150, 100] if flipped else [10, 20, 70, 100])

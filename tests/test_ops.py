@@ -5,7 +5,7 @@ from torchvision import ops
 
 from gloam.model.ops import boxes as box_ops
 from gloam.model.ops.matching import Matches, match, sample
-from gloam.model.ops.nms import survivors
+from gloam.model.ops.nms import survivors, voted
 from gloam.model.ops.roi_align import RoiPooler
 from gloam.model.ops.shapes import fixed_shapes
 from gloam.model.structures import Candidates, Targets
@@ -121,3 +121,9 @@ def test_sampling_caps_positives_and_fills_with_negatives():
     assert drawn.positive.sum(1).tolist() == [5, 2, 0]
     assert drawn.negative.sum(1).tolist() == [15, 18, 5]
     assert positive.gather(1, columns)[drawn.positive].all()
+
+
+def test_close_boxes_vote_by_their_weight_and_a_box_with_no_votes_stays():
+    boxes = torch.tensor([[[0.0, 0, 100, 100], [8, 0, 108, 100], [50, 0, 150, 100], [3, 3, 3, 3]]])
+    votes = torch.tensor([0.75, 0.25, 0.9, 0.5]).expand(1, 2, 4)
+    assert voted(boxes[:, [0, 3]], boxes, votes, 0.7).tolist() == [[[2, 0, 102, 100], [3, 3, 3, 3]]]

@@ -5,7 +5,8 @@ import pytest
 from gloam import GloamError
 from gloam.data.classes import match_classes
 from gloam.data.formats import open_dataset
-from gloam.data.splits import for_scoring, for_training
+from gloam.data.splits import for_scoring
+from gloam.data.training_splits import for_training
 from tests.support import coco_content, save_coco
 
 

@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,22 +12,14 @@ import gloam
 from gloam import GloamError
 from gloam.data.formats import open_dataset
 from gloam.training import loop
-from gloam.training.batches import epoch_plan
+from gloam.training.choices import Choices
 from gloam.training.feature_cache import FeatureCache
 from gloam.training.optimizer import Optimizer
-from gloam.training.presets import PRESETS, with_file
+from gloam.training.presets import PRESETS
+from gloam.training.views import epoch_plan, whole_views
 from gloam.weights.model_file import load_model
 from gloam.weights.transfer import transfer
 from tests.support import SMALL_SETTINGS, coco_content, noise, save_coco, small_model
-
-
-@pytest.fixture
-def train(scenes, small_settings, tmp_path):
-    def run(data=scenes, out="run", **options):
-        defaults = {"config": small_settings, "epochs": 1, "masks": "box", "device": "cpu"}
-        return gloam.train(data, out=tmp_path / out, **defaults | options)
-
-    return run
 
 
 def interrupt_at(monkeypatch, step):
@@ -53,10 +46,9 @@ def test_scoring_the_saved_model_equals_the_training_log(scenes, trained):
 
 @pytest.mark.parametrize("recipe", ["", "optimizer = 'sgd'\nschedule = 'steps'"])
 def test_resuming_mid_epoch_ends_with_an_unbroken_runs_weights(train, tmp_path, monkeypatch, recipe):
-    (tmp_path / "settings.toml").write_text(SMALL_SETTINGS + recipe)
+    (tmp_path / "settings.toml").write_text(SMALL_SETTINGS + recipe + "\nsave_seconds = 0")
     options = {"epochs": 3, "config": tmp_path / "settings.toml"}
     unbroken = train(out="unbroken", **options)
-    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SAVES", 0)
     interrupt_at(monkeypatch, 10)  # after the rate has dropped
     with pytest.raises(KeyboardInterrupt):
         train(**options)
@@ -93,6 +85,33 @@ def test_an_existing_run_is_never_overwritten(train, trained):
         train(out=trained.folder, resume=True)
     assert train(out=trained.folder, resume=True, epochs=25) == trained
     assert contents() == before
+
+
+def test_a_run_resumes_with_its_own_settings_after_its_preset_has_changed(train, tmp_path, monkeypatch):
+    unbroken = train(out="unbroken", epochs=2)
+    interrupt_at(monkeypatch, 5)
+    with pytest.raises(KeyboardInterrupt):
+        train(epochs=2)
+    fast = PRESETS["fast"]
+    monkeypatch.setitem(PRESETS, "fast", replace(fast, recipe=replace(fast.recipe, batch_size=2)))
+    assert train(epochs=2, resume=True).metrics == unbroken.metrics
+    with pytest.raises(GloamError, match="--epochs was 2, now None"):
+        train(epochs=None, resume=True)
+
+
+def test_an_image_has_two_views_which_differ_in_flip_and_scale(scenes):
+    samples, fast = open_dataset(scenes).samples, PRESETS["fast"]
+    shown = {
+        (view.sample.path, view.flipped, view.scale)
+        for epoch in range(3)
+        for batch in epoch_plan(samples, fast.model, fast.recipe, 0, epoch)
+        for view in batch
+    }
+    cached = {
+        (one.path, view.flipped, view.scale) for one in samples for view in whole_views(one, fast.recipe)
+    }
+    assert (shown, len(shown)) == (cached, 2 * len(samples))
+    assert {view[1:] for view in shown} == {(False, 1), (True, 1), (False, 0.8), (True, 0.8)}
 
 
 def test_a_folder_of_other_files_or_in_use_is_refused(train, tmp_path):
@@ -152,7 +171,7 @@ def test_paper_r50_trains_from_its_imagenet_backbone(train, tmp_path):
 
 def test_a_small_set_is_repeated_to_fill_an_epoch(scenes):
     samples, recipe = open_dataset(scenes).samples[:15], PRESETS["fast"].recipe
-    plan = epoch_plan(samples, recipe, seed=0, epoch=0)
+    plan = epoch_plan(samples, PRESETS["fast"].model, recipe, seed=0, epoch=0)
     assert len(plan) == recipe.steps_per_epoch(15) == 34
     assert list(Counter(view.sample.path for batch in plan for view in batch).values()) == [9] * 15
 
@@ -175,7 +194,7 @@ def test_the_papers_schedule():
 def test_bad_settings_name_the_file_and_the_cause(tmp_path, text, cause):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(GloamError, match=rf"mine\.toml.*{cause}"):
-        with_file(PRESETS["fast"], tmp_path / "mine.toml")
+        Choices(None, tmp_path / "mine.toml", None, "auto", None).plan(None, None)
 
 
 def test_the_feature_cache_evicts_other_runs_entries_and_keeps_to_its_limit(tmp_path, monkeypatch):

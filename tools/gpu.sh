@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Everything that needs a CUDA card, most urgent first. Run it again to resume the trainings.
 #
-#   tools/gpu.sh EXDARK OUT [check] [time] [fast] [paper] [study]
+#   tools/gpu.sh EXDARK OUT [check] [time] [precision] [fast] [paper] [study] [tables]
 #
 # Needs the dev extra and `make peer`. Offline, set GLOAM_PRETRAINED.
 set -euo pipefail
@@ -11,13 +11,20 @@ cd "$(dirname "$0")/.."
 export PYTHONPATH=src PYTHONUNBUFFERED=1
 mkdir -p "$out"
 
-for step in ${*:-check time fast paper study}; do
+for step in ${*:-check time precision fast paper study tables}; do
     case $step in
         check) python -m pytest tests/test_cuda.py ;;
-        time) python -m tools.benchmark "$data" --against r50 x101 --device cuda ;;
+        time)
+            python -m tools.benchmark "$data" --against x101 r50 detr --turns 20 --device cuda
+            python -m tools.benchmark "$data" --against r50 --jobs training --turns 3 --device cuda
+            ;;
+        precision)  # the CPU's float32 score is in docs/default-model.md
+            python -m gloam eval "$data" --out "$out/precision-$(date +%s)" --device cuda
+            ;;
         fast) python -m gloam train "$data" --out "$out/fast" --resume --device cuda ;;
         paper) python -m gloam train "$data" --preset paper-r50 --out "$out/paper-r50" --resume --device cuda ;;
         study) python -m tools.mask_study "$data" --out "$out/study" --device cuda ;;
+        tables) python -m tools.paper_tables --exdark "$data" --out "$out/tables" --device cuda ;;
         *) echo "There is no step '$step'." && exit 2 ;;
     esac 2>&1 | tee -a "$out/$step.log"
 done

@@ -1,6 +1,6 @@
 """Do masks improve boxes? Trains one model four ways, with several seeds. Run it again to resume.
 
-python -m tools.mask_study DATA --out DIR [--images N] [--val-images N] [--epochs N] [--seeds 3]
+python -m tools.mask_study DATA --out DIR [--images N] [--val-images N] [--epochs N] [--seeds 3] [--config F]
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 import gloam
 from gloam.data.coco.writing import write_labels
 from gloam.data.formats import open_dataset
+from gloam.training.presets import read_changes
 
 # name -> (--masks, semantic branch)
 ARMS = {
@@ -22,7 +23,7 @@ ARMS = {
 }
 
 
-def study(data, out, images=None, val_images=None, seeds=3, settings="", **options):
+def study(data, out, images=None, val_images=None, seeds=3, config=None, **options):
     """Each arm's val scores, one for each seed. They are the last epoch's: the best would flatter noise."""
     labels = out / "labels.json"
     dataset = open_dataset(data)
@@ -32,13 +33,13 @@ def study(data, out, images=None, val_images=None, seeds=3, settings="", **optio
         chosen += random.Random(0).sample(samples, min(count or len(samples), len(samples)))
     write_labels(dataset.having(chosen), labels)
 
+    changes = read_changes(config) if config else {}
     scores = {arm: [] for arm in ARMS}
     for seed in range(seeds):
         for arm, (masks, semantic) in ARMS.items():
-            config = out / f"{arm}.toml"
-            config.write_text(f"[model]\nsemantic_branch = {json.dumps(semantic)}\n{settings}")
+            settings = changes | {"model": changes.get("model", {}) | {"semantic_branch": semantic}}
             folder = out / f"{arm}-{seed}"
-            gloam.train(labels, out=folder, masks=masks, config=config, seed=seed, resume=True, **options)
+            gloam.train(labels, out=folder, masks=masks, config=settings, seed=seed, resume=True, **options)
             scores[arm].append(json.loads((folder / "log.jsonl").read_text().splitlines()[-1])["val"])
     return scores
 
@@ -59,6 +60,7 @@ def main():
     for option in ("--images", "--val-images", "--epochs"):
         parser.add_argument(option, type=int)
     parser.add_argument("--seeds", type=int, choices=range(2, 11), default=3)
+    parser.add_argument("--config", type=Path, help="changes to the fast preset, for every arm")
     parser.add_argument("--device")
     print(table(study(**vars(parser.parse_args()))), "± is the standard deviation over seeds.", sep="\n\n")
 

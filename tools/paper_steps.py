@@ -13,10 +13,22 @@ from gloam.data.formats import open_dataset
 from gloam.devices import choose_device
 from gloam.hub import load_pretrained
 from gloam.masks.labelling import with_masks
+from gloam.model.backbones.resnet import ResNetBackbone
 from gloam.model.htc import HTC
-from gloam.training.batches import collate, epoch_plan, load_example
+from gloam.training.feeding import Feeder
 from gloam.training.optimizer import Optimizer
 from gloam.training.presets import PRESETS
+from gloam.training.views import epoch_plan
+
+
+def seeded_backbone(name):
+    """A stand-in for a ResNet's ImageNet file."""
+    torch.manual_seed(0)
+    weights = ResNetBackbone(name).trunk.state_dict()
+    for key, weight in weights.items():
+        if key.endswith("bn3.weight"):  # with no real statistics, activations would grow block by block
+            weight.fill_(0.2)
+    return weights
 
 
 def main():
@@ -32,25 +44,21 @@ def main():
     torch.manual_seed(0)
     model = HTC(preset.model, dataset.classes)
     if arguments.seeded_backbone:
-        for name, weight in model.backbone.named_parameters():
-            if name.endswith("bn3.weight"):  # with no real statistics, activations would grow block by block
-                weight.data.fill_(0.2)
+        model.backbone.load_pretrained(seeded_backbone(preset.model.backbone))
     else:
         load_pretrained(model.backbone.repository, model.backbone.load_pretrained)
     optimizer = Optimizer(model.place(device), preset.recipe, preset.loss)
     trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     initial = {name: weight.detach().clone() for name, weight in trained.items()}
 
-    plan = epoch_plan(dataset.samples, preset.recipe, seed=0, epoch=0)
+    plan = epoch_plan(dataset.samples, preset.model, preset.recipe, seed=0, epoch=0)
     with_gradient = set()
-    for step, views in enumerate(plan[: arguments.steps]):
-        images, targets = collate([load_example(view, model) for view in views], model)
+    for step, parts in enumerate(Feeder(model, preset.recipe).batches(plan[: arguments.steps])):
         start = time.perf_counter()
-        losses = optimizer.step(
-            images, targets, preset.recipe.rate_at(step, len(plan))
-        )  # raises unless finite
+        rate = preset.recipe.rate_at(step, len(plan))
+        losses = optimizer.step(parts, rate, seed=step)  # raises unless finite
         seconds = time.perf_counter() - start
-        shape = tuple(images.pixels.shape)
+        shape = tuple(parts[0].images.pixels.shape)
         print(f"step {step + 1}: batch {shape}, loss {sum(losses.values()):.3f}, {seconds:.0f} s")
         with_gradient |= {
             name for name, weight in trained.items() if weight.grad is not None and weight.grad.any()

@@ -15,9 +15,11 @@ import torch
 from gloam.data.formats import open_dataset
 from gloam.inference.batching import stack
 from gloam.masks.labelling import with_masks
+from gloam.media.images import read_image
 from gloam.model.config import LossConfig
 from gloam.model.structures import Predictions
-from gloam.training.batches import View, collate, load_example, semantic_map
+from gloam.training.batches import collate, load_example, semantic_map
+from gloam.training.views import View
 from gloam.weights.mmdet.tensors import renamed
 from tools import peer
 
@@ -85,7 +87,7 @@ def _compare_image(settings, theirs, ours, path):
     # The masks are compared on MMDetection's boxes.
     rois = expected.bboxes * torch.tensor(batch["data_samples"][0].scale_factor).repeat(2)
     their_masks = torch.stack(stages, 1)[torch.arange(len(rois)), :, expected.labels].sigmoid()
-    features, _ = ours.model.find_boxes(stack([ours.prepare(path).picture]))
+    features, _ = ours.model.find_boxes(stack([ours.prepare_pixels(read_image(path)).picture]))
     given = Predictions(
         rois[None], expected.scores[None], expected.labels[None], torch.ones(1, len(rois), dtype=bool)
     )
@@ -100,7 +102,7 @@ def _compare_image(settings, theirs, ours, path):
 
 
 def _compare_training(theirs, ours, samples, loss_config):
-    examples = [load_example(View(sample, flipped=False), ours) for sample in samples]
+    examples = [load_example(View(sample), read_image(sample.path), ours.config) for sample in samples]
     maps = [semantic_map(example, 1, background=len(ours.classes)) for example in examples]
     batch = peer.train_batch(theirs, examples, maps)
     expected = {

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from unittest.mock import MagicMock
 
+import numpy as np
 import torch
 import torchvision
 
@@ -62,21 +63,28 @@ def config(name, classes, scale=(1333, 800)):
     return settings
 
 
-def test_batch(settings, model, path):
-    """An image file, through MMDetection's own decoding and preprocessing."""
+def test_batch(settings, model, source):
+    """An image file or RGB array, through MMDetection's own decoding and preprocessing."""
     from mmcv.transforms import Compose
 
-    item = Compose(settings.test_pipeline)({"img_path": str(path), "img_id": 0})
+    steps, given = settings.test_pipeline, {"img_path": str(source)}
+    if isinstance(source, np.ndarray):
+        steps, given = [{"type": "LoadImageFromNDArray"}, *steps[1:]], {"img": source[..., ::-1]}
+    item = Compose(steps)(given | {"img_id": 0})
     return model.data_preprocessor({"inputs": [item["inputs"]], "data_samples": [item["data_samples"]]})
+
+
+def build(settings):
+    from mmdet.registry import MODELS
+
+    return MODELS.build(settings.model)
 
 
 @torch.no_grad()
 def seeded_model(settings, image, seed=0):
     """Random weights, scaled so that boxes, scores and masks vary as a trained model's do."""
-    from mmdet.registry import MODELS
-
     torch.manual_seed(seed)
-    model = MODELS.build(settings.model)
+    model = build(settings)
     for name, weight in model.named_parameters():
         if weight.ndim > 1:
             gain = next((gain for key, gain in _GAINS.items() if key in name), 1)

@@ -4,10 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gloam.analysis.compare import compare
+    from gloam.analysis.evaluate import evaluate
+    from gloam.analysis.stress import stress
+    from gloam.data.audit import check
+    from gloam.data.convert import convert
     from gloam.detections import Detections
     from gloam.errors import GloamError
-    from gloam.evaluation.evaluate import evaluate
     from gloam.inference.detector import Detector, load
+    from gloam.inference.export.writing import export
     from gloam.inference.folders import detect
     from gloam.masks.export import make_masks
     from gloam.training.train import Run, train
@@ -18,11 +23,16 @@ __all__ = [
     "Detector",
     "GloamError",
     "Run",
+    "check",
+    "compare",
+    "convert",
     "detect",
     "evaluate",
+    "export",
     "import_mmdet",
     "load",
     "make_masks",
+    "stress",
     "train",
 ]
 
@@ -32,11 +42,16 @@ _HOMES = {
     "Detector": "inference.detector",
     "GloamError": "errors",
     "Run": "training.train",
+    "check": "data.audit",
+    "compare": "analysis.compare",
+    "convert": "data.convert",
     "detect": "inference.folders",
-    "evaluate": "evaluation.evaluate",
+    "evaluate": "analysis.evaluate",
+    "export": "inference.export.writing",
     "import_mmdet": "weights.mmdet.convert",
     "load": "inference.detector",
     "make_masks": "masks.export",
+    "stress": "analysis.stress",
     "train": "training.train",
 }
 

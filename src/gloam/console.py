@@ -7,6 +7,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from gloam.wording import printable
+
 
 class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -45,5 +47,5 @@ def progress(items: Iterable[Any] | None, title: str, *, unit: str = "image", **
 
 def some_of(names: Sequence[object], most: int = 5) -> str:
     """The first few names, and how many were left out."""
-    shown = ", ".join(map(str, names[:most]))
+    shown = ", ".join(printable(str(name)) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

@@ -6,8 +6,13 @@ DEFAULT_MODEL = "default"  # stands for the packaged model wherever a path would
 SCORE = 0.3
 
 DETECTIONS_NAME = "detections.json"
+CSV_NAME = "detections.csv"
+LABELS_NAME = "labels"
 METRICS_NAME = "metrics.json"
+REPORT_NAME = "report.html"
 PICTURES_NAME = "pictures"
+
+Tile = bool | int | None  # off, on, a side in pixels, or as the model was trained
 
 # auto keeps the given masks and asks SAM for the rest; sam and box replace them all.
 MaskSource = Literal["auto", "sam", "box", "none"]

@@ -1,70 +1,45 @@
-"""A whole small job on generated night scenes: masks from boxes, training, scores and pictures."""
+"""The default model on real photos: as they are, darkened and hazed."""
 
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import cv2
-import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
+from skimage import data
 
-from gloam.files import PathLike, output_folder, write_json
-from gloam.inference.folders import DetectionSummary, detect
-from gloam.training.train import Run, train
+from gloam.detections import Detections
+from gloam.files import PathLike, output_folder
+from gloam.inference.detector import load
+from gloam.media.drawing import draw, save_picture
+from gloam.weather.challenges import challenged
 
-_CLASSES = ("ball", "cone", "crate")
-_WIDTH, _HEIGHT = 256, 192
-_SETTINGS = "[model]\nshort_side = 192\n\n[recipe]\nepochs = 4\n"
-
-
-def demo(out: PathLike | None = None, device: str | None = None) -> tuple[Run, DetectionSummary]:
-    with output_folder(out, "demo", ["data", "settings.toml", "train", "detect"]) as folder:
-        write_scenes(folder / "data" / "train", 48, seed=0)
-        write_scenes(folder / "data" / "val", 12, seed=1)
-        (folder / "settings.toml").write_text(_SETTINGS)
-        run = train(folder / "data", out=folder / "train", config=folder / "settings.toml", device=device)
-        return run, detect(
-            folder / "data" / "val", model=run, out=folder / "detect", masks=True, device=device
-        )
+# scikit-image ships these: by NASA (public domain), Stefan van der Walt and Rachel Michetti (both CC0).
+_PHOTOS = {"astronaut": data.astronaut, "cat": data.chelsea, "coffee": data.coffee}
+_SHEET_NAME, _PHOTOS_NAME = "demo.jpg", "photos"
+_CELL = 480, 360
 
 
-def write_scenes(folder: Path, count: int, seed: int) -> None:
-    """Pictures, and their boxes as COCO JSON."""
-    folder.mkdir(parents=True)
-    random = np.random.default_rng(seed)
-    images = []
-    annotations: list[dict[str, Any]] = []
-    for number in range(1, count + 1):
-        pixels, objects = _scene(random)
-        name = f"scene-{number:02}.png"
-        Image.fromarray(pixels).save(folder / name)
-        images.append({"id": number, "file_name": name, "width": _WIDTH, "height": _HEIGHT})
-        annotations += ({"image_id": number, **entry} for entry in objects)
-    content = {
-        "images": images,
-        "categories": [{"id": number, "name": name} for number, name in enumerate(_CLASSES, 1)],
-        "annotations": [{"id": number, **entry} for number, entry in enumerate(annotations, 1)],
-    }
-    write_json(folder / "labels.json", content)
+class Demo(NamedTuple):
+    sheet: Path  # every result side by side
+    found: dict[str, Detections]
 
 
-def _scene(random: np.random.Generator) -> tuple[np.ndarray, list[dict[str, Any]]]:
-    """Two or three objects under one weak lamp, with sensor noise."""
-    surfaces = cv2.resize(
-        random.uniform(0.1, 0.35, (4, 5, 3)), (_WIDTH, _HEIGHT), interpolation=cv2.INTER_CUBIC
-    )
-    objects = []
-    lane_width = _WIDTH // 3
-    for lane in random.permutation(3)[: random.integers(2, 4)]:
-        label, side = int(random.integers(len(_CLASSES))), int(random.integers(36, 76))
-        left = int(lane * lane_width + random.integers(lane_width - side))
-        top = int(random.integers(_HEIGHT - side))
-        y, x = np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
-        shape = (x**2 + y**2 <= 1.01, 2 * abs(x) <= y + 1.06, abs(x) <= 1)[label]
-        shaded = random.uniform(0.55, 1, 3) * (1 - 0.15 * (x + y))[..., None]
-        surfaces[top : top + side, left : left + side][shape] = shaded[shape]
-        objects.append({"category_id": label + 1, "bbox": [left, top, side, side]})
-
-    y, x = np.mgrid[:_HEIGHT, :_WIDTH]
-    distance = np.hypot(x - random.uniform(0, _WIDTH), y - random.uniform(0, _HEIGHT))
-    light = surfaces * (25 + 60 * np.exp(-distance / 90))[..., None]
-    return random.normal(light, 2).clip(0, 255).astype(np.uint8), objects
+def demo(out: PathLike | None = None, device: str | None = None) -> Demo:
+    """Also saves the nine pictures, for trying `gloam detect` on."""
+    with output_folder(out, "demo", [_SHEET_NAME, _PHOTOS_NAME]) as folder:
+        detector = load(device=device)
+        sheet, found = Image.new("RGB", (3 * _CELL[0], len(_PHOTOS) * _CELL[1])), {}
+        for row, (subject, photo) in enumerate(_PHOTOS.items()):
+            clean = photo()
+            versions = {
+                "clean": clean,
+                "dark": challenged(clean, "darkening", 4, 0),
+                "hazy": challenged(clean, "haze", 3, 0),
+            }
+            for column, (condition, pixels) in enumerate(versions.items()):
+                name = f"{subject}-{condition}"
+                save_picture(Image.fromarray(pixels), folder / _PHOTOS_NAME / f"{name}.png")
+                found[name] = detector(pixels, masks=True)
+                cell = ImageOps.pad(draw(pixels, found[name], brighten=False), _CELL)
+                sheet.paste(cell, (column * _CELL[0], row * _CELL[1]))
+        save_picture(sheet, folder / _SHEET_NAME)
+        return Demo(folder / _SHEET_NAME, found)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gloam import rle
+from gloam.errors import GloamError
 
 
 class MaskPatch(NamedTuple):
@@ -27,6 +28,8 @@ class Detections:
     width: int
     height: int
     mask_grids: np.ndarray | None = None  # (N, 28, 28) probabilities, stretched over each box
+    frame: int | None = None  # of a video, from 1
+    seconds: float | None = None  # since its first frame
 
     def __post_init__(self) -> None:
         count = len(self.scores)
@@ -67,9 +70,34 @@ class Detections:
         if self.mask_grids is None:
             return
         for (x1, y1, x2, y2), grid in zip(self.boxes.tolist(), self.mask_grids, strict=True):
-            top, down = _stretch(y1, y2, self.height, grid.shape[0])
-            left, across = _stretch(x1, x2, self.width, grid.shape[1])
+            top, down = stretch(y1, y2, self.height, grid.shape[0])
+            left, across = stretch(x1, x2, self.width, grid.shape[1])
             yield MaskPatch(down @ grid @ across.T >= 0.5, left, top)
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """Plain dicts, as for JSON or a data frame."""
+        moment = {} if self.frame is None else {"frame": self.frame, "seconds": self.seconds}
+        return [
+            {**moment, "name": self.classes[label], "label": label, "score": round(score, 7)}
+            | {key: round(edge, 3) for key, edge in zip(("x1", "y1", "x2", "y2"), box, strict=True)}
+            for box, score, label in zip(
+                self.boxes.tolist(), self.scores.tolist(), self.labels.tolist(), strict=True
+            )
+        ]
+
+    def to_supervision(self) -> Any:
+        """As a `supervision.Detections`, for that package's trackers and annotators."""
+        try:
+            import supervision
+        except ImportError as error:
+            raise GloamError("to_supervision needs another package: pip install supervision") from error
+        return supervision.Detections(
+            xyxy=self.boxes.copy(),
+            mask=self.masks,
+            confidence=self.scores.copy(),
+            class_id=self.labels.copy(),
+            data={"class_name": np.array(self.names, str)},
+        )
 
     def to_coco(self) -> list[dict[str, Any]]:
         """COCO results without `image_id`. `category_id` is the label plus 1."""
@@ -84,7 +112,7 @@ class Detections:
         return records
 
 
-def _stretch(start: float, end: float, limit: int, cells: int) -> tuple[int, np.ndarray]:
+def stretch(start: float, end: float, limit: int, cells: int) -> tuple[int, np.ndarray]:
     """The first pixel under a box's side, and (pixels, cells) bilinear weights for all of them."""
     first, last = max(math.floor(start), 0), min(math.ceil(end), limit)
     centres = (np.arange(first, last) + 0.5 - start) / max(end - start, 1e-6) * cells - 0.5

@@ -1,11 +1,15 @@
 """Reading and writing files so that a failure is explained and loses nothing."""
 
+import csv
+import errno
 import hashlib
 import itertools
 import json
 import os
+import shutil
+import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +22,8 @@ from gloam.errors import GloamError
 PathLike = str | os.PathLike[str]
 
 RUNS = Path("runs")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def cache_root() -> Path:
@@ -65,23 +71,97 @@ def read_json(path: Path) -> Any:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path that becomes `path` in one step, if the block succeeds."""
+def replacing(path: Path, durable: bool = False) -> Iterator[Path]:
+    """Yields a scratch path that becomes `path` in one step, if the block succeeds.
+
+    A `durable` file reaches the disk first, so that even a power cut leaves the old one or the new one.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.partial")
+    scratch = path.with_name(_scratch_name())
     try:
         scratch.touch()
         usual_mode = scratch.stat().st_mode
         yield scratch
         scratch.chmod(usual_mode)  # safetensors makes its files private
+        if durable:
+            with scratch.open("r+b") as file:
+                os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise GloamError(f"Cannot write {path} ({error.strerror}). Free some disk space.") from error
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: object, indent: int | None = None) -> None:
-    with replacing(path) as scratch:
+def write_json(path: Path, content: object, indent: int | None = None, durable: bool = False) -> None:
+    with replacing(path, durable) as scratch:
         scratch.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n")
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text("".join(f"{line}\n" for line in lines), "utf-8", "surrogateescape")
+
+
+@contextmanager
+def writing_csv(path: Path) -> Iterator[Callable[[Iterable[object]], object]]:
+    """Yields a function that writes one row. Text that a spreadsheet would run gets an apostrophe first."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+
+    # Excel needs the byte order mark to read UTF-8.
+    with (
+        replacing(path) as scratch,
+        scratch.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        yield lambda row: writer.writerow(map(inert, row))
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yields a scratch folder whose content moves into `path`, which must be empty, if the block succeeds."""
+    check_empty(path)
+    made = not path.exists()
+    try:
+        with scratch_folder(path) as scratch:
+            yield scratch
+            for entry in list(scratch.iterdir()):
+                entry.rename(path / entry.name)
+    finally:
+        if made and not any(path.iterdir()):
+            path.rmdir()
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    scratch = parent / _scratch_name()
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch)
+
+
+def check_empty(folder: Path) -> None:
+    _check_writable(folder)
+    if any(folder.glob("[!.]*")):
+        raise GloamError(f"{folder} is not empty. Choose another --out.")
+
+
+def remove_scratch(folder: Path, older_than: float = 0) -> None:
+    """What killed processes left behind."""
+    for scratch in folder.glob(f".{'[0-9a-f]' * 12}.partial"):
+        with suppress(FileNotFoundError):
+            if not older_than or time.time() - scratch.stat().st_mtime > older_than:
+                shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink()
+
+
+def _scratch_name() -> str:
+    return f".{uuid.uuid4().hex[:12]}.partial"
 
 
 def new_file(path: PathLike) -> Path:

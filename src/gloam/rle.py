@@ -50,6 +50,12 @@ def bounds(mask: Rle) -> list[float]:
     return coco_mask.toBbox(dict(mask)).tolist()
 
 
+def iou(found: list[Any], truth: list[Any], crowds: list[bool]) -> np.ndarray:
+    """(found, truth), for masks or for left, top, width, height boxes. A crowd's is the share inside it."""
+    shapes = (side if isinstance(side[0], dict) else np.array(side, float) for side in (found, truth))
+    return np.asarray(coco_mask.iou(*shapes, crowds))
+
+
 def empty(width: int, height: int) -> Rle:
     return from_coco({"size": [height, width], "counts": [width * height]}, width, height)
 

@@ -10,9 +10,11 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def prefetch(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def prefetch(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Iterator[Result]:
     """`map`, run a few items ahead in threads. Memory stays bounded, unlike `Executor.map`."""
-    workers = min(8, max(1, (os.cpu_count() or 1) // 2))
+    workers = min(8, workers or max(1, (os.cpu_count() or 1) // 2))
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:

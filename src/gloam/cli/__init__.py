@@ -4,13 +4,19 @@ import sys
 
 from gloam.cli.commands import app
 from gloam.errors import GloamError
+from gloam.interrupts import orderly_termination
 
 
 def main() -> None:
     try:
-        app(prog_name="gloam")
+        with orderly_termination():
+            app(prog_name="gloam")
     except GloamError as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit(
+            "Error: The computer ran out of memory. Close other programs, or give fewer or smaller files."
+        )
     except OSError as error:
         subject = f"{error.filename}: " if error.filename else ""
         sys.exit(

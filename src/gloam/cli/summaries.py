@@ -5,9 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from gloam.wording import counted, percent, printable, signed, threshold
+
 if TYPE_CHECKING:
+    from gloam.data.audit import Audit
+    from gloam.data.convert import Conversion
+    from gloam.demo import Demo
     from gloam.evaluation.scores import Metrics, Scores
     from gloam.inference.folders import DetectionSummary
+    from gloam.report.comparison import Comparison, Row
+    from gloam.report.stress import Stress
     from gloam.training.train import Run
 
 
@@ -16,55 +23,131 @@ def of_run(run: Run) -> str:
 
 
 def of_metrics(metrics: Metrics) -> str:
-    parts = [_of_scores("Boxes", metrics["split"], metrics)]
+    split = f"'{metrics['split']}'" + (f", {metrics['split_note']}" if "split_note" in metrics else "")
+    parts = [_of_scores("Boxes", split, metrics)]
     parts += (_of_condition(column, table) for column, table in metrics["by_condition"].items())
+    if "best_f1" in metrics:  # a resumed run may have kept an epoch that an earlier release scored
+        lost = ", ".join(f"{kind} {percent(loss)}" for kind, loss in metrics["ap50_lost"].items())
+        best = f"{percent(metrics['best_f1']['f1'])}, at score {threshold(metrics['best_f1']['score'])}"
+        parts.append(f"AP50 lost to errors: {lost}\nBest F1 at IoU 0.5: {best}")
     if "mask" in metrics:
-        parts.append(_of_scores("Masks", metrics["split"], metrics["mask"]))
+        parts.append(_of_scores("Masks", split, metrics["mask"]))
     if unscored := metrics["unscored_classes"]:
-        parts.append(f"Not scored, since the detector lacks them: {', '.join(map(_printable, unscored))}")
+        parts.append(f"Not scored, since the detector lacks them: {', '.join(map(printable, unscored))}")
     return "\n\n".join(parts)
 
 
 def of_detection(summary: DetectionSummary) -> str:
-    counts = ", ".join(f"{count} {_printable(name)}" for name, count in summary.objects.most_common())
-    images = f"{summary.images} image{'' if summary.images == 1 else 's'}"
-    return f"Found in {images}: {counts or 'nothing'}\nResults are in {summary.folder}"
+    counts = ", ".join(f"{count} {printable(name)}" for name, count in summary.objects.most_common())
+    seen = [counted(summary.images, "image")] * bool(summary.images or not summary.frames)
+    seen += [counted(summary.frames, "frame")] * bool(summary.frames)
+    return f"Found in {' and '.join(seen)}: {counts or 'nothing'}\nResults are in {summary.folder}"
+
+
+def of_demo(demo: Demo) -> str:
+    lines = [
+        f"{name:<16} "
+        + (", ".join(f"{one['name']} {one['score']:.2f}" for one in found.to_records()) or "nothing")
+        for name, found in demo.found.items()
+    ]
+    return "\n".join([*lines, f"\nOpen {demo.sheet} to see them."])
+
+
+def of_audit(audit: Audit) -> str:
+    splits = [
+        (name, str(counts["images"]), str(counts["boxes"])) for name, counts in audit["by_split"].items()
+    ]
+    images = counted(audit["images"], "image")
+    parts = [
+        f"{audit['format']} data: {images} ({audit['empty_images']} with no objects), "
+        f"{audit['boxes']} boxes ({audit['ignored_boxes']} crowd or difficult)",
+        _table([("split", "images", "boxes"), *splits]),
+        _table([("class", "boxes"), *((name, str(count)) for name, count in audit["by_class"].items())]),
+        _table([("size", "boxes"), *((name, str(count)) for name, count in audit["by_size"].items())]),
+    ]
+    problems = [f"  {problem['kind']}: {printable(problem['message'])}" for problem in audit["problems"]]
+    return "\n\n".join([*parts, "\n".join([counted(len(problems), "problem"), *problems])])
+
+
+def of_conversion(conversion: Conversion) -> str:
+    wrote = f"Wrote {counted(conversion.images, 'image')} and {conversion.boxes} boxes to {conversion.folder}"
+    return "\n".join([wrote, *(f"  Note: {printable(change)}" for change in conversion.changes)])
+
+
+def of_comparison(comparison: Comparison) -> str:
+    def line(name: str, row: Row) -> list[str]:
+        cells = [name, str(row["images"]), percent(row["ap"][0]["value"])]
+        for other in row["ap"][1:]:
+            low, high = map(signed, other["interval"])
+            cells += [
+                percent(other["value"]),
+                f"{signed(other['difference'])} ({low} to {high})",
+            ]
+        return cells
+
+    names = comparison["evaluations"]
+    header = [
+        "images",
+        "1",
+        *(cell for number in range(2, len(names) + 1) for cell in (f"{number}", f"{number} - 1")),
+    ]
+    rows = [["", *header], line("overall", comparison["overall"])]
+    for title, table in (("class", comparison["by_class"]), *comparison["by_condition"].items()):
+        rows += (line(f"{title}: {name}", row) for name, row in table.items())
+    title = f"Box AP50:95 on split '{comparison['split']}', with paired 95% intervals on the differences"
+    return "\n".join(
+        [
+            title,
+            *(f"  {number}: {printable(name)}" for number, name in enumerate(names, 1)),
+            "",
+            _table(rows),
+        ]
+    )
+
+
+def of_stress(result: Stress) -> str:
+    scores = dict(result["scores"])
+    clean = scores.pop("clean")["0"]
+    rows = [[kind, *(percent(cell["ap"]) for cell in levels.values())] for kind, levels in scores.items()]
+    return (
+        f"Box AP50:95 on {result['images']} of the {result['of_images']} images of split "
+        f"'{result['split']}': {percent(clean['ap'])} clean\n{_table([['level', *'12345'], *rows])}"
+    )
+
+
+def _span(interval: Sequence[float]) -> str:
+    return " to ".join(map(percent, interval))
 
 
 def _of_scores(kind: str, split: str, scores: Scores) -> str:
     sizes = {"small": scores["ap_small"], "medium": scores["ap_medium"], "large": scores["ap_large"]}
     lines = [
-        f"{kind} on split '{split}' ({scores['images']} images): AP50:95 {_percent(scores['ap'])}, "
-        f"AP50 {_percent(scores['ap50'])}, AP75 {_percent(scores['ap75'])}",
-        "  AP50:95 by size: " + ", ".join(f"{size} {_percent(value)}" for size, value in sizes.items()),
-        "  AP by IoU: " + "  ".join(f"{iou}: {_percent(value)}" for iou, value in scores["by_iou"].items()),
+        f"{kind} on split {split} ({counted(scores['images'], 'image')}): "
+        f"AP50:95 {percent(scores['ap'])}, AP50 {percent(scores['ap50'])}, AP75 {percent(scores['ap75'])}",
+        "  AP50:95 by size: " + ", ".join(f"{size} {percent(value)}" for size, value in sizes.items()),
+        "  AP by IoU: " + "  ".join(f"{iou}: {percent(value)}" for iou, value in scores["by_iou"].items()),
     ]
+    if "ap_interval" in scores:
+        whole, loose = _span(scores["ap_interval"]), _span(scores["ap50_interval"])
+        lines.insert(1, f"  95% intervals: AP50:95 {whole}, AP50 {loose}")
     rows = [
-        (name, _percent(ap), _percent(scores["by_class_ap50"][name]))
-        for name, ap in scores["by_class"].items()
+        (name, percent(ap), percent(scores["by_class_ap50"][name])) for name, ap in scores["by_class"].items()
     ]
     return "\n".join([*lines, _table([("class", "AP50:95", "AP50"), *rows])])
 
 
 def _of_condition(column: str, table: dict[str, Scores]) -> str:
     rows = [
-        (value, _percent(one["ap"]), _percent(one["ap50"]), str(one["images"]))
-        for value, one in table.items()
+        (value, percent(one["ap"]), percent(one["ap50"]), str(one["images"])) for value, one in table.items()
     ]
     return _table([(column, "AP50:95", "AP50", "images"), *rows])
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    width = max(len(_printable(row[0])) for row in rows)
+    rows = [[printable(row[0]), *row[1:]] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(
-        f"  {_printable(name):<{width}}" + "".join(f"{cell:>9}" for cell in cells) for name, *cells in rows
+        f"  {name:<{first}}"
+        + "".join(f"  {cell:>{max(width, 7)}}" for cell, width in zip(cells, widths, strict=True))
+        for name, *cells in rows
     )
-
-
-def _percent(fraction: float | None) -> str:
-    return "n/a" if fraction is None else f"{100 * fraction:.1f}"
-
-
-def _printable(name: str) -> str:
-    """A class name comes from a file, and must not steer the terminal."""
-    return name if name.isprintable() else repr(name)

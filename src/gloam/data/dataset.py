@@ -1,15 +1,21 @@
 """Labelled images, whatever format they came in."""
 
-from collections.abc import Iterable, Mapping
+import hashlib
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from gloam import rle
+from gloam.data.problems import Kind, Problems
 from gloam.files import sha256
 from gloam.media.orientation import Box
 
 Id = int | str
+
+TRAIN_AND_VAL = "trainval"  # counts as train, for the images that no other split has
+UNSPLIT = "unsplit"  # what the images of no split are called, where they need a name
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -23,6 +29,49 @@ def split_name(word: str) -> str | None:
     return _SPLIT_WORDS.get(word.strip().lower())
 
 
+def words(name: str) -> list[str]:
+    return re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
+
+
+def split_in(name: str) -> str | None:
+    """The last word of a name that stands for a split."""
+    named = [split for split in map(split_name, words(name)) if split]
+    return named[-1] if named else None
+
+
+def split_of_folder(folder: Path) -> str | None:
+    return split_name(re.sub(r"\d{4}$", "", folder.name))  # with or without COCO's year
+
+
+def splits_by_folder(files: Sequence[Path]) -> list[str | None]:
+    """From the folders of relative paths: train/ and its like, or failing those, train_data/."""
+
+    def nearest(rule: Callable[[Path], str | None]) -> list[str | None]:
+        return [next(filter(None, map(rule, file.parents)), None) for file in files]
+
+    # One such name alone, as in crash_test/, is no division of the data.
+    exact, loose = nearest(split_of_folder), nearest(lambda folder: split_in(folder.name))
+    return loose if not any(exact) and len(set(loose) - {None}) > 1 else exact
+
+
+def most_guarded(splits: Collection[str], file: Path, problems: Problems) -> str | None:
+    """Of the splits that list one image, the one that training must keep furthest from."""
+    kept = next((split for split in ("test", "val", "train") if split in splits), None)
+    if len(splits) > 1:
+        message = f"{file} is listed in {' and '.join(sorted(splits))}, and counts as {kept}. List it once."
+        problems.add(Kind.SEVERAL_SPLITS, file, message)
+    return kept
+
+
+def image_folder(split: str | None) -> str:
+    """Where converted COCO and YOLO data keep a split's images."""
+    return f"images/{split or UNSPLIT}"
+
+
+def frame_name(video: str, frame: int) -> str:
+    return f"{video}#{frame}"
+
+
 @dataclass(frozen=True, slots=True)
 class Instance:
     """One labelled object."""
@@ -34,6 +83,11 @@ class Instance:
     model_labelled: bool = False  # the mask is a model's guess, so never the truth in a score
     area: float | None = None  # as the file states it; decides small, medium or large
     id: Id | None = None
+    difficult: bool = False  # an object that counts neither for nor against a detector
+
+    @property
+    def ignored(self) -> bool:
+        return self.crowd or self.difficult
 
     @property
     def xywh(self) -> list[float]:
@@ -47,8 +101,24 @@ class Instance:
 
 
 @dataclass(frozen=True)
+class Video:
+    path: Path
+    sequence: str  # shared by every video of the same scene
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Of the size and the start alone: a video set runs to a hundred gigabytes."""
+        with self.path.open("rb") as file:
+            return hashlib.sha256(b"%d " % self.path.stat().st_size + file.read(2**20)).digest()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.sequence.encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
 class Sample:
-    """One image with its labels."""
+    """One image, or one frame of a video, with its labels."""
 
     path: Path
     name: str  # what the label file calls it
@@ -59,15 +129,28 @@ class Sample:
     categories: Mapping[Id, int]  # its label file's category ids -> labels
     split: str | None = None
     conditions: Mapping[str, str] = field(default_factory=dict)
+    video: Video | None = None
+    frame: int = 0  # of the video, from 1
+
+    @property
+    def digest(self) -> str:
+        if self.video:
+            return hashlib.sha256(b"%d " % self.frame + self.video.digest).hexdigest()[:32]
+        return self._file_digest
 
     @cached_property
-    def digest(self) -> str:
+    def _file_digest(self) -> str:
         return sha256(self.path)[:32]
 
     @property
     def fingerprint(self) -> str:
-        """Short enough for a model file to list all its training images."""
-        return self.digest[:16]
+        """Short enough for a model file to list all its training images. A sequence's frames share one."""
+        return self.video.fingerprint if self.video else self.digest[:16]
+
+    def overhang(self, instance: Instance) -> float:
+        """How far the box reaches past the image, in pixels."""
+        x1, y1, x2, y2 = instance.box
+        return max(0, -x1, -y1, x2 - self.width, y2 - self.height)
 
     def visible_box(self, instance: Instance) -> Box | None:
         """The part of the box inside the image, or None where that is under a pixel wide or high."""
@@ -88,10 +171,24 @@ class Dataset:
     source: Path
     classes: tuple[str, ...]
     samples: tuple[Sample, ...]
+    format: str = "COCO"
+
+    @property
+    def may_resplit(self) -> bool:
+        """Whether it is published as one test list, as RTTS is, which training has to divide."""
+        return self.format == "VOC" and all(sample.split == "test" for sample in self.samples)
 
     @property
     def splits(self) -> list[str]:
         return sorted({sample.split for sample in self.samples if sample.split})
+
+    def signature(self) -> str:
+        """Changes with any image or label, but not when the data is moved. Stored runs hold it."""
+        digest = hashlib.sha256()
+        for sample in self.samples:
+            labels = [(one.box, one.label, one.ignored, one.mask) for one in sample.instances]
+            digest.update(repr((sample.digest, labels)).encode())
+        return f"{len(self.samples)} images ({digest.hexdigest()[:12]})"
 
     def having(self, samples: Iterable[Sample]) -> "Dataset":
         return replace(self, samples=tuple(samples))

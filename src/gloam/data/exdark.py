@@ -5,11 +5,14 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from gloam.console import log, some_of
+from gloam.console import log
 from gloam.data.dataset import Dataset, Id, Instance, Sample
+from gloam.data.pairing import bare_stem, by_stem
+from gloam.data.problems import Kind, Problems
+from gloam.data.sizes import stored_frame
 from gloam.errors import GloamError
 from gloam.files import read_lines, visible_files
-from gloam.media.images import is_image, read_header
+from gloam.media.images import is_image
 from gloam.media.orientation import Header, upright_box
 
 CLASSES = (
@@ -36,46 +39,43 @@ def recognises(path: Path) -> bool:
     )
 
 
-def read(folder: Path) -> Dataset:
+def read(folder: Path, problems: Problems) -> Dataset:
     files = visible_files(folder)
-    images = _by_stem([path for path in files if is_image(path) and _in_class_folder(path)])
-    labels = _by_stem([path for path in files if path.suffix.lower() == ".txt" and _in_class_folder(path)])
+    images = by_stem([path for path in files if is_image(path) and _in_class_folder(path)])
+    labels = by_stem([path for path in files if path.suffix.lower() == ".txt" and _in_class_folder(path)])
     list_file = next((path for path in files if path.name.lower() == _LIST_NAME), None)
     if list_file is None:
         # Without it, the official test images would be trained on.
         raise GloamError(f"{folder} has no {_LIST_NAME}, which gives ExDark's splits. Download it to there.")
     listings = _read_list(list_file)
 
-    for known, lack in ((labels, "no label file"), (listings, f"no row in {_LIST_NAME}")):
-        if missing := [path for stem, path in images.items() if stem not in known]:
-            log.warning("Leaving out %d images with %s: %s", len(missing), lack, some_of(missing))
+    def instances_of(stem: str, header: Header) -> tuple[Instance, ...]:
+        with problems.guard(Kind.UNREADABLE_LABELS, labels[stem]):
+            return _read_labels(labels[stem], header)
+        return ()
+
+    for stem in sorted(labels.keys() - images.keys()):
+        problems.orphan(labels[stem], len(_rows(labels[stem])))
+    for stem, path in images.items():
+        if stem not in labels:
+            problems.unlabelled(path)
+        elif stem not in listings:
+            problems.unlabelled(path, f"no row in {_LIST_NAME}", len(_rows(labels[stem])))
     samples = []
     for stem, listing in listings.items():
         if stem in images and stem in labels:
-            path, header = images[stem], read_header(images[stem])
-            instances = _read_labels(labels[stem], header)
+            path, header = images[stem], stored_frame(images[stem], problems)
             name = path.relative_to(folder).as_posix()
             number = int(stem[5:]) if re.fullmatch(r"2015_\d+", stem) else stem
             size = header.width, header.height
-            samples.append(Sample(path, name, number, *size, instances, _CATEGORIES, *listing))
-    return Dataset(folder, CLASSES, tuple(samples))
+            samples.append(
+                Sample(path, name, number, *size, instances_of(stem, header), _CATEGORIES, *listing)
+            )
+    return Dataset(folder, CLASSES, tuple(samples), "ExDark")
 
 
 def _in_class_folder(path: Path) -> bool:
     return path.parent.name.lower() in _LABELS
-
-
-def _stem(name: str) -> str:
-    """An image, its label file and its row may disagree on the suffix and its case."""
-    return name.lower().partition(".")[0]
-
-
-def _by_stem(paths: list[Path]) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for path in paths:
-        if (other := found.setdefault(_stem(path.name), path)) != path:
-            raise GloamError(f"{other} and {path} stand for the same image. Move one out of the data folder.")
-    return found
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
@@ -99,7 +99,7 @@ def _read_list(path: Path) -> dict[str, _Listing]:
                 f"{path}, line {number}: expected a name, class, light (1-10), place (1-2) and split (1-3), "
                 f"found '{' '.join(fields)}'. Correct the line."
             ) from error
-        if listings.setdefault(_stem(name), listing) != listing:
+        if listings.setdefault(bare_stem(name), listing) != listing:
             raise GloamError(f"{path}, line {number}: {name} is listed twice, differently. Keep one row.")
     return listings
 

@@ -1,60 +1,55 @@
-"""Detections to score, from a model or from a file, in the data set's own classes."""
+"""Saved detections, and any detector's classes, in the terms of a data set."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gloam import rle
-from gloam.console import log, progress, some_of
+from gloam.console import log, some_of
 from gloam.data.classes import match_classes
 from gloam.data.coco import fields
 from gloam.data.dataset import Dataset, Id, Sample
 from gloam.errors import GloamError
-from gloam.evaluation.scores import Results, has_true_masks
+from gloam.evaluation.matching import Results
 from gloam.files import read_json
-from gloam.inference.detector import Detector
 
 _SIDES = ("width", "height")
 
 
-def shared_classes(known: Sequence[str], dataset: Dataset) -> dict[int, int]:
-    """A detector's label -> the data set's, by name."""
+def shared_classes(
+    known: Sequence[str], dataset: Dataset, mapping: Mapping[str, str] | None = None
+) -> dict[int, int]:
+    """A detector's label -> the data set's: by name, or as the user's `mapping` of names says."""
     pairs = match_classes(known, dataset.classes)
+    for ours, theirs in (mapping or {}).items():
+        pairs[_label_of(ours, known, "the detector")] = _label_of(theirs, dataset.classes, dataset.source)
     if not pairs:
         raise GloamError(
             f"The detector's classes ({some_of(known)}) match none of {dataset.source} "
-            f"({some_of(dataset.classes)}). Rename the labels' classes, or use another model."
+            f"({some_of(dataset.classes)}). Pair them with --map, or use another model."
         )
     renamed = [
         f"{known[a]} as {dataset.classes[b]}" for a, b in pairs.items() if known[a] != dataset.classes[b]
     ]
     if renamed:
-        log.info("Scoring %s", some_of(renamed, 20))
+        log.info("Scoring %s", some_of(renamed, 100))
     if unmatched := [name for label, name in enumerate(known) if label not in pairs]:
-        log.info("Not in the labels, so not scored: %s", some_of(unmatched, 20))
+        log.info("Not in the labels, so not scored: %s", some_of(unmatched, 100))
     return pairs
 
 
-def from_model(detector: Detector, dataset: Dataset, pairs: dict[int, int]) -> Results:
-    config = detector.model.config
-    masks = config.mask_heads and any(
-        has_true_masks(sample) and any(instance.mask for instance in sample.instances)
-        for sample in dataset.samples
-    )
-    paths = [sample.path for sample in dataset.samples]
-    stream = detector.stream(paths, score=config.least_score, masks=masks)
-    return [
-        [
-            record | {"category_id": pairs[label] + 1}
-            for record, label in zip(found.to_coco(), found.labels.tolist(), strict=True)
-            if label in pairs
-        ]
-        for found in progress(stream, "Scoring", total=len(paths))
-    ]
+def _label_of(name: str, classes: Sequence[str], owner: object) -> int:
+    if not (found := match_classes([name], classes)):
+        raise GloamError(
+            f"--map names '{name}', which is no class of {owner}. Choose from {some_of(classes, 30)}."
+        )
+    return found[0]
 
 
-def from_file(path: Path, split: Dataset, whole: Dataset) -> tuple[Results, list[int]]:
+def from_file(
+    path: Path, split: Dataset, whole: Dataset, mapping: Mapping[str, str] | None = None
+) -> tuple[Results, list[int]]:
     """Results for each image of `split`, and the labels that the detector knows.
 
     A plain list uses the labels' own ids. A data set has its own, and is matched by names.
@@ -63,6 +58,8 @@ def from_file(path: Path, split: Dataset, whole: Dataset) -> tuple[Results, list
     categories: dict[Id, int] | None = None
     if isinstance(content, list):
         entries = content
+        if mapping:
+            raise GloamError(f"{path} has no class names for --map to act on. Add 'categories' and 'images'.")
         if len({sample.id for sample in split.samples}) < len(split.samples):
             raise GloamError(
                 f"The splits of {whole.source} share image ids, so {path} is ambiguous. Score one --split."
@@ -72,7 +69,7 @@ def from_file(path: Path, split: Dataset, whole: Dataset) -> tuple[Results, list
         entries = content["annotations"]
         names = fields.category_names(path, content)
         distinct = list(dict.fromkeys(names.values()))
-        pairs = {distinct[ours]: theirs for ours, theirs in shared_classes(distinct, whole).items()}
+        pairs = {distinct[ours]: theirs for ours, theirs in shared_classes(distinct, whole, mapping).items()}
         categories = {key: pairs.get(name, -1) for key, name in names.items()}
         owners = _match_images(path, content["images"], split, whole)
     else:
@@ -81,8 +78,9 @@ def from_file(path: Path, split: Dataset, whole: Dataset) -> tuple[Results, list
         )
 
     results: dict[int, list[dict[str, Any]]] = {id(sample): [] for sample in split.samples}
-    for position, entry in enumerate(entries, 1):
-        with fields.reading(path, f"detection number {position}"):
+    position = 0
+    with fields.reading(path, lambda: f"detection number {position}"):
+        for position, entry in enumerate(entries, 1):  # noqa: B007
             image, category = fields.identifier(entry["image_id"]), fields.identifier(entry["category_id"])
             if image not in owners and categories is None:
                 raise ValueError(f"its image_id {image} is not in {whole.source}")
@@ -92,21 +90,21 @@ def from_file(path: Path, split: Dataset, whole: Dataset) -> tuple[Results, list
             if label is None:
                 raise ValueError(f"its category_id {category} is not among the categories")
             if label >= 0:
-                results[id(sample)].append(_record(entry, sample) | {"category_id": label + 1})
+                results[id(sample)].append(_record(entry, sample, label))
     known = range(len(whole.classes)) if categories is None else set(categories.values()) - {-1}
     return list(results.values()), sorted(known)
 
 
-def _record(entry: dict[str, Any], sample: Sample) -> dict[str, Any]:
-    record: dict[str, Any] = {"score": fields.number(entry["score"])}
-    if mask := fields.segmentation(entry.get("segmentation"), sample.width, sample.height):
-        record["segmentation"] = rle.from_coco(mask, sample.width, sample.height)
-    elif "segmentation" in entry:
-        record["segmentation"] = rle.empty(sample.width, sample.height)
+def _record(entry: dict[str, Any], sample: Sample, label: int) -> dict[str, Any]:
+    record: dict[str, Any] = {"score": fields.number(entry["score"]), "category_id": label + 1}
+    mask = None
+    if "segmentation" in entry:
+        size = sample.width, sample.height
+        mask = fields.segmentation(entry["segmentation"], *size)
+        record["segmentation"] = rle.from_coco(mask, *size) if mask else rle.empty(*size)
     box_from_mask = mask and not entry.get("bbox")
-    return record | {
-        "bbox": rle.bounds(record["segmentation"]) if box_from_mask else fields.bbox(entry["bbox"])
-    }
+    record["bbox"] = rle.bounds(record["segmentation"]) if box_from_mask else fields.bbox(entry["bbox"])
+    return record
 
 
 def _match_images(path: Path, images: list[Any], split: Dataset, whole: Dataset) -> dict[Id, Sample]:

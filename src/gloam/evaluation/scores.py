@@ -1,21 +1,26 @@
-"""COCO's average precision."""
+"""The content of metrics.json."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 
 from gloam import rle
-from gloam.data.dataset import Dataset, Sample
+from gloam.data.dataset import Sample
 from gloam.errors import GloamError
-
-# For each image, COCO results whose `category_id` is the data set's label plus 1.
-Results = Sequence[list[dict[str, Any]]]
-Pair = tuple[Sample, list[dict[str, Any]]]
-
-_IOUS = [f"{0.5 + 0.05 * step:.2f}" for step in range(10)]
+from gloam.evaluation.brightness import LEVELS
+from gloam.evaluation.errors import Threshold, best_threshold, lost_precision
+from gloam.evaluation.matching import AREAS, Matches, match
+from gloam.evaluation.precision import (
+    IOUS,
+    Ranking,
+    average_precision,
+    interval,
+    mean_over_classes,
+    resamples,
+)
 
 
 class Scores(TypedDict):
@@ -25,135 +30,153 @@ class Scores(TypedDict):
     ap: float
     ap50: float
     ap75: float
+    ap_interval: list[float]  # 95%
+    ap50_interval: list[float]
     ap_small: float | None
     ap_medium: float | None
     ap_large: float | None
     by_iou: dict[str, float]
     by_class: dict[str, float]
     by_class_ap50: dict[str, float]
+    by_class_interval: dict[str, list[float]]
 
 
 class Metrics(Scores):
-    """The content of metrics.json. The scores at its top level are for boxes."""
+    """The scores at its top level are for boxes."""
 
     split: str
+    split_note: NotRequired[str]  # how it differs from the data's own
+    by_size_interval: dict[str, list[float]]
     unscored_classes: list[str]  # in the labels, but unknown to the detector
     by_condition: dict[str, dict[str, Scores]]  # such as light -> Twilight -> scores
+    ap50_lost: dict[str, float]  # to each kind of error
+    best_f1: Threshold
     mask: NotRequired[Scores]
 
 
-def measure(dataset: Dataset, split: str, results: Results, known_labels: Sequence[int]) -> Metrics:
-    """Scores the classes in `known_labels`: boxes, and masks where both sides have them."""
-    # Equal scores are ranked by image id, as in COCO's own tools.
-    pairs = sorted(
-        zip(dataset.samples, results, strict=True), key=lambda pair: (isinstance(pair[0].id, str), pair[0].id)
-    )
-    classes = {label: dataset.classes[label] for label in sorted(known_labels)}
-    boxes = _average_precision(pairs, classes, "bbox")
-    if boxes is None:
+def measure(matches: Matches, split: str, note: str = "") -> Metrics:
+    """Scores boxes, and masks where both sides have them."""
+    dataset, scorer = matches.dataset, _Scorer(matches)
+    if (boxes := scorer.scores()) is None:
         raise GloamError(
-            f"The {split} split of {dataset.source} has no objects of the detector's classes. "
-            "Choose another --split, or labels with matching class names."
+            f"Split '{split}' of {dataset.source} has no objects of the detector's classes, other than any "
+            "crowds or difficult ones. Choose another --split, or labels with matching class names."
         )
+    by_condition: dict[str, dict[str, Scores]] = {}
+    for (column, value), images in condition_groups(
+        [sample.conditions for sample in dataset.samples]
+    ).items():
+        if scores := scorer.scores(images):
+            by_condition.setdefault(column, {})[value] = scores
     present = {instance.label for sample in dataset.samples for instance in sample.instances}
-    unscored = [dataset.classes[label] for label in sorted(present - classes.keys())]
     metrics: Metrics = {
         "split": split,
         **boxes,
-        "unscored_classes": unscored,
-        "by_condition": _by_condition(pairs, classes),
+        "by_size_interval": scorer.size_intervals(),
+        "unscored_classes": [dataset.classes[label] for label in sorted(present - matches.classes.keys())],
+        "by_condition": by_condition,
+        "ap50_lost": lost_precision(matches),
+        "best_f1": best_threshold(matches),
     }
-
-    masks_found = [record.get("segmentation") for found in results for record in found]
-    if all(masks_found) and any(map(rle.area, filter(None, masks_found))):
-        masked = [pair for pair in pairs if has_true_masks(pair[0])]
-        if masks := _average_precision(masked, classes, "segm"):
-            metrics["mask"] = masks
+    if note:
+        metrics["split_note"] = note
+    if masks := _mask_scores(matches):
+        metrics["mask"] = masks
     return metrics
 
 
 def has_true_masks(sample: Sample) -> bool:
     """Whether every object has a mask that no model made. Elsewhere a right mask could count as wrong."""
     return all(
-        instance.crowd or (not instance.model_labelled and sample.mask_of(instance))
+        instance.ignored or (not instance.model_labelled and sample.mask_of(instance))
         for instance in sample.instances
     )
 
 
-def _by_condition(pairs: Sequence[Pair], classes: Mapping[int, str]) -> dict[str, dict[str, Scores]]:
+def condition_groups(conditions: Sequence[Mapping[str, str]]) -> dict[tuple[str, str], np.ndarray]:
+    """(column, value) -> its images, in the order in which a reader expects the values."""
+
+    def order(key: tuple[str, str]) -> tuple[object, ...]:
+        column, value = key
+        number = re.match(r"-?\d+(\.\d+)?", value)
+        level = list(LEVELS[column]).index(value) if value in LEVELS.get(column, ()) else np.inf
+        return column in LEVELS, column, float(number[0]) if number else level, value
+
     groups = defaultdict(list)
-    for pair in pairs:
-        for condition in pair[0].conditions.items():
-            groups[condition].append(pair)
-    tables: dict[str, dict[str, Scores]] = {}
-    for column, value in sorted(groups):
-        if scores := _average_precision(groups[column, value], classes, "bbox"):
-            tables.setdefault(column, {})[value] = scores
-    return tables
+    for image, own in enumerate(conditions):
+        for condition in own.items():
+            groups[condition].append(image)
+    return {key: np.array(groups[key]) for key in sorted(groups, key=order)}
 
 
-def _average_precision(
-    pairs: Sequence[Pair],
-    classes: Mapping[int, str],
-    kind: Literal["bbox", "segm"],
-) -> Scores | None:
-    truth, found = [], []
-    for image_id, (sample, records) in enumerate(pairs, 1):
-        for instance in sample.instances:
-            entry = {"bbox": instance.xywh, "area": instance.scored_area, "iscrowd": int(instance.crowd)}
-            if kind == "segm":
-                entry["segmentation"] = sample.mask_of(instance) or rle.empty(sample.width, sample.height)
-            truth.append(entry | {"image_id": image_id, "category_id": instance.label + 1})
-        for record in records:
-            area = (
-                rle.area(record["segmentation"]) if kind == "segm" else record["bbox"][2] * record["bbox"][3]
-            )
-            found.append(record | {"image_id": image_id, "area": area, "iscrowd": 0})
-    if not truth:
+def units_of(samples: Sequence[Sample]) -> np.ndarray:
+    """What a bootstrap draws: images or, since frames of one scene are far from independent, sequences."""
+    numbers: dict[object, int] = {}
+    keys = (sample.video.sequence if sample.video else image for image, sample in enumerate(samples))
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def _mask_scores(matches: Matches) -> Scores | None:
+    masks = [record.get("segmentation") for records in matches.results for record in records]
+    if not (all(masks) and any(map(rle.area, filter(None, masks)))):
         return None
-
-    samples = [sample for sample, _ in pairs]
-    evaluation = COCOeval_faster(
-        _index(samples, classes, truth), _index(samples, classes, found), kind, print_function=_silent
-    )
-    evaluation.params.maxDets = [100]
-    evaluation.evaluate()
-    evaluation.accumulate()
-    precision = evaluation.eval["precision"][
-        ..., -1
-    ]  # (IoU, recall, class, size); -1 where nothing is to find
-    scored = precision[0, 0, :, 0] >= 0
-    if not scored.any():
-        return None
-    table = precision[:, :, scored, 0].mean(1)  # (IoU, class)
-    names = [name for name, has_truth in zip(classes.values(), scored, strict=True) if has_truth]
-    small, medium, large = (_mean(precision[..., size]) for size in (1, 2, 3))
-    return {
-        "images": len(pairs),
-        "ap": float(table.mean()),
-        "ap50": float(table[0].mean()),
-        "ap75": float(table[5].mean()),
-        "ap_small": small,
-        "ap_medium": medium,
-        "ap_large": large,
-        "by_iou": dict(zip(_IOUS, table.mean(1).tolist(), strict=True)),
-        "by_class": dict(zip(names, table.mean(0).tolist(), strict=True)),
-        "by_class_ap50": dict(zip(names, table[0].tolist(), strict=True)),
-    }
+    pairs = [
+        pair for pair in zip(matches.dataset.samples, matches.results, strict=True) if has_true_masks(pair[0])
+    ]
+    dataset = matches.dataset.having(sample for sample, _ in pairs)
+    return _Scorer(
+        match(dataset, [records for _, records in pairs], list(matches.classes), "segmentation")
+    ).scores()
 
 
-def _index(samples: Sequence[Sample], classes: Mapping[int, str], entries: list[dict[str, Any]]) -> COCO:
-    images = [{"id": number, "width": s.width, "height": s.height} for number, s in enumerate(samples, 1)]
-    categories = [{"id": label + 1, "name": name} for label, name in classes.items()]
-    annotations = [entry | {"id": number} for number, entry in enumerate(entries, 1)]
-    return COCO(
-        {"images": images, "categories": categories, "annotations": annotations}, print_function=_silent
-    )
+class _Scorer:
+    def __init__(self, matches: Matches) -> None:
+        self._classes, self._units = matches.classes, units_of(matches.dataset.samples)
+        self._rankings = {area: matches.ranking(area) for area in AREAS}
+
+    def scores(self, images: np.ndarray | None = None) -> Scores | None:
+        """None if those images, by default all, hold nothing to find."""
+        rankings, units = self._rankings, self._units
+        if images is not None:
+            rankings = {area: ranking.of_images(images, len(units)) for area, ranking in rankings.items()}
+            units = units[images]
+        if not (labels := np.unique(rankings["all"].truth_label).tolist()):
+            return None
+        names, whole = [self._classes[label] for label in labels], rankings["all"]
+        holders = units[whole.truth_image]
+        table = average_precision(rankings["all"], labels, resamples(units))  # (resamples, IoUs, classes)
+        by_iou, by_class = mean_over_classes(table), table.mean(1)
+        small, medium, large = (
+            _plain_ap(rankings[area], len(units)) for area in ("small", "medium", "large")
+        )
+        return {
+            "images": len(units),
+            "ap": float(by_iou[0].mean()),
+            "ap50": float(by_iou[0, 0]),
+            "ap75": float(by_iou[0, 5]),
+            "ap_interval": interval(by_iou.mean(1), holders),
+            "ap50_interval": interval(by_iou[:, 0], holders),
+            "ap_small": small,
+            "ap_medium": medium,
+            "ap_large": large,
+            "by_iou": {f"{iou:.2f}": ap for iou, ap in zip(IOUS, by_iou[0].tolist(), strict=True)},
+            "by_class": dict(zip(names, by_class[0].tolist(), strict=True)),
+            "by_class_ap50": dict(zip(names, table[0, 0].tolist(), strict=True)),
+            "by_class_interval": {
+                name: interval(values, holders[whole.truth_label == label])
+                for name, label, values in zip(names, labels, by_class.T, strict=True)
+            },
+        }
+
+    def size_intervals(self) -> dict[str, list[float]]:
+        intervals, weights = {}, resamples(self._units)
+        for size, ranking in self._rankings.items():
+            if size != "all" and (labels := np.unique(ranking.truth_label).tolist()):
+                values = mean_over_classes(average_precision(ranking, labels, weights)).mean(1)
+                intervals[size] = interval(values, self._units[ranking.truth_image])
+        return intervals
 
 
-def _mean(precision: np.ndarray) -> float | None:
-    return float(precision[precision >= 0].mean()) if (precision >= 0).any() else None
-
-
-def _silent(*message: object) -> None:
-    pass
+def _plain_ap(ranking: Ranking, images: int) -> float | None:
+    labels = np.unique(ranking.truth_label).tolist()
+    return float(average_precision(ranking, labels, np.ones((1, images))).mean()) if labels else None

@@ -10,14 +10,16 @@ from gloam.model.config import SIZE_DIVISOR, ModelConfig
 from gloam.model.structures import Images
 
 
-def resized_size(width: int, height: int, config: ModelConfig) -> tuple[int, int]:
-    factor = min(config.long_side / max(width, height), config.short_side / min(width, height))
+def resized_size(width: int, height: int, config: ModelConfig, scale: float = 1.0) -> tuple[int, int]:
+    factor = min(
+        scale * config.long_side / max(width, height), scale * config.short_side / min(width, height)
+    )
     return max(int(width * factor + 0.5), 1), max(int(height * factor + 0.5), 1)
 
 
-def resize(pixels: np.ndarray, config: ModelConfig) -> np.ndarray:
+def resize(pixels: np.ndarray, config: ModelConfig, scale: float = 1.0) -> np.ndarray:
     height, width = pixels.shape[:2]
-    size = resized_size(width, height, config)
+    size = resized_size(width, height, config, scale)
     # Averaging also takes out much of a dark photo's noise, which sampling would keep.
     averaging = config.antialias and size[0] < width
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if averaging else cv2.INTER_LINEAR)
@@ -27,9 +29,11 @@ def padded(side: int) -> int:
     return -(-side // SIZE_DIVISOR) * SIZE_DIVISOR
 
 
-def stack(pictures: Sequence[np.ndarray]) -> Images:
-    """Resized (h, w, 3) pictures -> one batch, padded at the right and bottom."""
-    height, width = (padded(max(picture.shape[axis] for picture in pictures)) for axis in (0, 1))
+def stack(pictures: Sequence[np.ndarray], least: tuple[int, int] = (0, 0)) -> Images:
+    """Resized (h, w, 3) pictures -> one batch, padded at the right and bottom to `least` (h, w) or more."""
+    height, width = (
+        padded(max(least[axis], *(picture.shape[axis] for picture in pictures))) for axis in (0, 1)
+    )
     pixels = np.zeros((len(pictures), height, width, 3), np.result_type(*pictures))
     for slot, picture in zip(pixels, pictures, strict=True):
         slot[: picture.shape[0], : picture.shape[1]] = picture

@@ -1,23 +1,31 @@
 """The object that users call on pictures."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 import torch
 
-from gloam.defaults import DEFAULT_MODEL, SCORE
+from gloam.defaults import DEFAULT_MODEL, SCORE, Tile
 from gloam.detections import Detections
-from gloam.devices import choose_device, inference_dtype, precision
+from gloam.devices import choose_device
 from gloam.errors import GloamError
 from gloam.files import PathLike
-from gloam.inference.batching import padded, resize, stack
-from gloam.media.images import ImageSource, read_image
+from gloam.inference.batching import padded, resize
+from gloam.inference.engine import Engine, TorchEngine
+from gloam.inference.export.runtimes import ExportedEngine
+from gloam.inference.tiling import Window, merge, windows
+from gloam.media.images import ImageSource, is_image, read_image
+from gloam.media.video import Frame, check_stride, is_video, read_frames
 from gloam.model.htc import HTC
-from gloam.model.structures import Images, Predictions, to_device
+from gloam.model.structures import Predictions
 from gloam.threads import prefetch
-from gloam.weights.model_file import load_model
+from gloam.weights.model_file import exported_file, load_model
 
 _ACCELERATOR_BATCH = 4
 
@@ -26,32 +34,39 @@ class Prepared(NamedTuple):
     picture: np.ndarray  # resized for the model
     width: int  # of the original
     height: int
+    tiles: Sequence[Window] = ()
+    original: np.ndarray | None = None  # kept only where there are tiles to cut from it
 
 
 class Detector:
     """Finds objects in pictures. Make one with `gloam.load`."""
 
-    def __init__(
-        self,
-        model: HTC,
-        notes: Mapping[str, Any] | None = None,
-        make_batch: Callable[[Sequence[np.ndarray]], Images] = stack,
-    ) -> None:
-        self.model = model
+    def __init__(self, engine: Engine, notes: Mapping[str, Any] | None = None) -> None:
+        self.engine, self.config, self.classes = engine, engine.config, engine.classes
         self.notes = notes or {}  # the model file's record of how it was made
-        self._make_batch = make_batch
 
     @property
-    def classes(self) -> tuple[str, ...]:
-        return self.model.classes
+    def model(self) -> HTC:
+        """The PyTorch module."""
+        if not isinstance(self.engine, TorchEngine):
+            raise GloamError("An exported model has no PyTorch module. Load the model that it was made from.")
+        self.engine.replays = None  # a graph would go on reading weights that the caller may now replace
+        return self.engine.model
 
     @overload
     def __call__(
-        self, source: list[ImageSource] | tuple[ImageSource, ...], *, score: float = ..., masks: bool = ...
+        self,
+        source: list[ImageSource] | tuple[ImageSource, ...],
+        *,
+        score: float = ...,
+        masks: bool = ...,
+        tile: Tile = ...,
     ) -> list[Detections]: ...
 
     @overload
-    def __call__(self, source: ImageSource, *, score: float = ..., masks: bool = ...) -> Detections: ...
+    def __call__(
+        self, source: ImageSource, *, score: float = ..., masks: bool = ..., tile: Tile = ...
+    ) -> Detections: ...
 
     def __call__(
         self,
@@ -59,48 +74,91 @@ class Detector:
         *,
         score: float = SCORE,
         masks: bool = False,
+        tile: Tile = None,
     ) -> Detections | list[Detections]:
         """The objects that score above `score`: one result for a picture, a list for a list."""
         if isinstance(source, list | tuple):
-            return list(self.stream(source, score=score, masks=masks))
-        return next(self.run([self.prepare(source)], score, masks))
+            return list(self.stream(source, score=score, masks=masks, tile=tile))
+        if isinstance(source, str | os.PathLike) and is_video(Path(source)):
+            raise GloamError(f"{source} is a video. Loop over detector.stream(path) for its frames.")
+        return next(self.run([self.prepare_pixels(read_image(source), tile)], score, masks))
 
     def stream(
-        self, sources: Iterable[ImageSource], *, score: float = SCORE, masks: bool = False
+        self,
+        sources: Iterable[ImageSource] | PathLike,
+        *,
+        score: float = SCORE,
+        masks: bool = False,
+        tile: Tile = None,
+        stride: int = 1,
     ) -> Iterator[Detections]:
-        """One result for each source, in order, decoding a few pictures ahead."""
+        """One result for each picture, or each frame of a video file, decoding a few pictures ahead."""
+        check_stride(stride)
+        if isinstance(sources, str | os.PathLike):
+            if Path(sources).is_dir():
+                raise GloamError(f"{sources} is a folder. Pass a list of its files, or use gloam.detect.")
+            if not is_image(Path(sources)):
+                return self._stream_video(Path(sources), stride, score, masks, tile)
+            sources = [sources]
         # Arrays are read at once: a camera loop may refill the same buffer for its next frame.
-        taken = (source.copy() if isinstance(source, np.ndarray) else source for source in sources)
-        return self.run(prefetch(self.prepare, taken), score, masks)
+        chosen = itertools.islice(sources, 0, None, stride)
+        taken = (source.copy() if isinstance(source, np.ndarray) else source for source in chosen)
+        return self.run(
+            prefetch(lambda source: self.prepare_pixels(read_image(source), tile), taken), score, masks
+        )
 
-    def prepare(self, source: ImageSource) -> Prepared:
-        return self.prepare_pixels(read_image(source))
-
-    def prepare_pixels(self, pixels: np.ndarray) -> Prepared:
-        return Prepared(resize(pixels, self.model.config), pixels.shape[1], pixels.shape[0])
+    def prepare_pixels(self, pixels: np.ndarray, tile: Tile = None) -> Prepared:
+        height, width = pixels.shape[:2]
+        tiles = windows(width, height, self.config, tile)
+        return Prepared(resize(pixels, self.config), width, height, tiles, pixels if tiles else None)
 
     def run(self, prepared: Iterable[Prepared], score: float, masks: bool) -> Iterator[Detections]:
         self._check_request(score, masks)
-        batch_size = 1 if self.model.device.type == "cpu" else _ACCELERATOR_BATCH
+        waiting: deque[Sequence[Window]] = deque()
+
+        def views() -> Iterator[Prepared]:
+            for item in prepared:
+                waiting.append(item.tiles)
+                yield item
+                if item.original is not None:
+                    yield from (self.prepare_pixels(tile.crop(item.original), False) for tile in item.tiles)
+
+        results = self._each(views(), score, masks)
+        for whole in results:
+            parts = [(tile, next(results)) for tile in waiting.popleft()]
+            yield merge(whole, parts, self.config) if parts else whole
+
+    def _stream_video(
+        self, path: Path, stride: int, score: float, masks: bool, tile: Tile
+    ) -> Iterator[Detections]:
+        moments: deque[tuple[int, float]] = deque()
+
+        def frames() -> Iterator[Frame]:
+            for frame in read_frames(path, stride, past_damage=True):
+                moments.append((frame.number, frame.seconds))
+                yield frame
+
+        prepared = prefetch(lambda frame: self.prepare_pixels(frame.pixels(), tile), frames())
+        for found in self.run(prepared, score, masks):
+            number, seconds = moments.popleft()
+            yield replace(found, frame=number, seconds=seconds)
+
+    def _each(self, prepared: Iterable[Prepared], score: float, masks: bool) -> Iterator[Detections]:
+        batch_size = 1 if self.engine.device.type == "cpu" else _ACCELERATOR_BATCH
         # Only pictures of one padded size share a batch, so that none changes another's result.
         for _, alike in itertools.groupby(prepared, lambda item: [*map(padded, item.picture.shape[:2])]):
             while batch := list(itertools.islice(alike, batch_size)):
-                found = self._predict([item.picture for item in batch], score, masks)
+                found = self.engine.predict([item.picture for item in batch], score, masks)
                 yield from (self._detections(found, index, item) for index, item in enumerate(batch))
 
     def _check_request(self, score: float, masks: bool) -> None:
         if not 0 <= score <= 1:
             raise GloamError(f"A score threshold lies between 0 and 1, not at {score}.")
-        if masks and not self.model.config.mask_heads:
-            raise GloamError("This model has no mask heads. Leave out --masks, or train one with masks.")
-
-    @torch.inference_mode()
-    def _predict(self, pictures: Sequence[np.ndarray], score: float, masks: bool) -> Predictions:
-        device = self.model.device
-        images = to_device(self._make_batch(pictures), device)
-        with precision(device, inference_dtype(device)):
-            found = self.model.eval()(images, masks, score)
-        return to_device(found, torch.device("cpu"))
+        if masks and not self.config.mask_heads:
+            remedy = (
+                "train one with masks" if isinstance(self.engine, TorchEngine) else "export it with --masks"
+            )
+            raise GloamError(f"This model has no mask heads. Leave out --masks, or {remedy}.")
 
     def _detections(self, found: Predictions, index: int, item: Prepared) -> Detections:
         valid = found.valid[index]
@@ -118,7 +176,18 @@ class Detector:
 
 
 def load(model: PathLike | None = None, *, device: str | None = None) -> Detector:
-    """Opens a model file, a run folder's model or, by default, the packaged ExDark model."""
-    where = choose_device(device)
+    """Opens a model file, a run folder's model, an export or, by default, the packaged ExDark model."""
+    where = device_for(model, device)
+    if file := exported_file(model):
+        engine = ExportedEngine(file)
+        return Detector(engine, engine.notes)
     stored = load_model(DEFAULT_MODEL if model is None else model)
-    return Detector(stored.model.place(where), stored.notes)
+    return Detector(TorchEngine(stored.model.place(where), replay=True), stored.notes)
+
+
+def device_for(model: PathLike | None, name: str | None) -> torch.device:
+    if not exported_file(model):
+        return choose_device(name)
+    if str(name).lower() not in ("none", "auto", "cpu"):
+        raise GloamError(f"gloam runs an exported model on the CPU, not on '{name}'. Leave out --device.")
+    return torch.device("cpu")

@@ -1,21 +1,25 @@
 """Detecting in files and folders, and writing the results."""
 
+import itertools
 import os
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from gloam.console import log, progress
-from gloam.data.coco.writing import image_entry, write_detections
-from gloam.defaults import DETECTIONS_NAME, PICTURES_NAME, SCORE
+from gloam.defaults import CSV_NAME, DETECTIONS_NAME, LABELS_NAME, PICTURES_NAME, SCORE, Tile
 from gloam.errors import GloamError
-from gloam.files import PathLike, output_folder, visible_files
+from gloam.files import PathLike, output_folder
+from gloam.inference import outputs
 from gloam.inference.detector import Detector, Prepared, load
-from gloam.media.drawing import draw, save_picture
-from gloam.media.images import IMAGE_SUFFIXES, is_image, read_image
+from gloam.inference.outputs import Result
+from gloam.inference.sources import Shot, named_files, shots
+from gloam.interrupts import deferred_interrupt
+from gloam.media.video import check_stride, is_video, read_video_header
 from gloam.threads import prefetch
 
 
@@ -23,8 +27,14 @@ from gloam.threads import prefetch
 class DetectionSummary:
     folder: Path
     images: int = 0
+    frames: int = 0
     objects: Counter[str] = field(default_factory=Counter)
     unreadable: list[Path] = field(default_factory=list)
+
+    def count(self, result: Result) -> None:
+        self.frames += result.shot.frame is not None
+        self.images += result.shot.frame is None
+        self.objects.update(result.found.names)
 
 
 def detect(
@@ -34,69 +44,83 @@ def detect(
     out: PathLike | None = None,
     score: float = SCORE,
     masks: bool = False,
+    tile: Tile = None,
+    stride: int = 1,
     pictures: bool = True,
+    csv: bool = False,
+    yolo: bool = False,
+    edit: Callable[[np.ndarray], np.ndarray] | None = None,
     device: str | None = None,
 ) -> DetectionSummary:
-    """Writes detections.json and pictures for image files and folders. Unreadable files are skipped."""
-    names = _named_images([sources] if isinstance(sources, str | os.PathLike) else sources)
-    with output_folder(out, "detect", [DETECTIONS_NAME, PICTURES_NAME]) as folder:
+    """Writes detections.json and pictures for images, videos and folders. Unreadable files are skipped.
+
+    `edit` changes each picture first, and must keep its size. What it makes is drawn without brightening.
+    """
+    check_stride(stride)
+    names = named_files([sources] if isinstance(sources, str | os.PathLike) else sources)
+    products = [DETECTIONS_NAME, PICTURES_NAME, *[CSV_NAME] * csv, *[LABELS_NAME] * yolo]
+    with output_folder(out, "detect", products) as folder:
         detector = model if isinstance(model, Detector) else load(model, device=device)
-        return _detect_into(folder, names, detector, score, masks, pictures)
+        summary = DetectionSummary(folder)
+        results = _Job(detector, names, stride, tile, edit, pictures, summary).results(score, masks)
+        first = list(itertools.islice(results, 1))  # so that a job which fails at once leaves no file
+        with deferred_interrupt() as interrupted, ExitStack() as files:
+            writers = [outputs.coco_file(folder / DETECTIONS_NAME, detector.classes)]
+            if pictures:
+                writers.append(outputs.pictures(folder / PICTURES_NAME, names.values(), stride, not edit))
+            if csv:
+                writers.append(outputs.csv_file(folder / CSV_NAME))
+            if yolo:
+                writers.append(outputs.yolo_files(folder / LABELS_NAME, detector.classes, names.values()))
+            takers = [*map(files.enter_context, writers), summary.count]
+            for result in itertools.chain(first, results):
+                for take in takers:
+                    take(result)
+                if interrupted():
+                    log.warning("Interrupted. The results so far are in %s", folder)
+                    break
+        return summary
 
 
-def _detect_into(
-    folder: Path, names: dict[Path, str], detector: Detector, score: float, masks: bool, pictures: bool
-) -> DetectionSummary:
-    summary = DetectionSummary(folder)
-    waiting: deque[tuple[Path, np.ndarray]] = deque()
+@dataclass
+class _Job:
+    detector: Detector
+    names: Mapping[Path, str]
+    stride: int
+    tile: Tile
+    edit: Callable[[np.ndarray], np.ndarray] | None
+    keep_pixels: bool
+    summary: DetectionSummary
 
-    def decode(path: Path) -> tuple[Path, np.ndarray, Prepared] | GloamError:
+    def results(self, score: float, masks: bool) -> Iterator[Result]:
+        waiting: deque[tuple[Shot, np.ndarray | None]] = deque()
+
+        def readable() -> Iterator[Prepared]:
+            decoded = prefetch(self._decode, shots(self.names, self.stride))
+            for shot, pixels, prepared in progress(decoded, "Detecting", total=self._count_shots()):
+                if isinstance(prepared, Prepared):
+                    waiting.append((shot, pixels))
+                    yield prepared
+                elif len(self.names) == 1 and not (waiting or self.summary.frames):
+                    raise prepared
+                else:
+                    log.error("%s", prepared)
+                    self.summary.unreadable.append(shot.path)
+
+        for found in self.detector.run(readable(), score, masks):
+            shot, pixels = waiting.popleft()
+            yield Result(shot, found, pixels)
+
+    def _decode(self, shot: Shot) -> tuple[Shot, np.ndarray | None, Prepared | GloamError]:
         try:
-            pixels = read_image(path)
+            pixels = self.edit(shot.load()) if self.edit else shot.load()
         except GloamError as error:
-            return error
-        return path, pixels, detector.prepare_pixels(pixels)
+            return shot, None, error
+        return shot, pixels if self.keep_pixels else None, self.detector.prepare_pixels(pixels, self.tile)
 
-    def readable() -> Iterator[Prepared]:
-        for path, decoded in zip(progress(names, "Detecting"), prefetch(decode, names), strict=True):
-            if not isinstance(decoded, GloamError):
-                waiting.append(decoded[:2])
-                yield decoded[2]
-            elif len(names) == 1:
-                raise decoded
-            else:
-                log.error("%s", decoded)
-                summary.unreadable.append(path)
-
-    file = folder / DETECTIONS_NAME
-    results = []
-    for found in detector.run(readable(), score, masks):
-        path, pixels = waiting.popleft()
-        results.append((image_entry(path, names[path], found.width, found.height, file), found.to_coco()))
-        summary.images += 1
-        summary.objects.update(found.names)
-        if pictures:
-            save_picture(draw(pixels, found), folder / PICTURES_NAME / names[path])
-    write_detections(file, dict(enumerate(detector.classes, 1)), results)
-    return summary
-
-
-def _named_images(sources: Sequence[PathLike]) -> dict[Path, str]:
-    """Each image with its path below the sources' common folder, so that no two share a name."""
-    images: list[Path] = []
-    roots = []
-    for source in sources:
-        path = Path(os.path.abspath(source))
-        if not path.exists():
-            raise GloamError(f"{source} does not exist. Check the path.")
-        roots.append(path if path.is_dir() else path.parent)
-        found = list(filter(is_image, visible_files(path))) if path.is_dir() else [path]
-        if not found:
-            raise GloamError(
-                f"{source} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}). Check the path."
-            )
-        images += found
-    if not images:
-        raise GloamError("There is nothing to detect in. Give at least one image or folder.")
-    root = os.path.commonpath(roots)
-    return {path: path.relative_to(root).as_posix() for path in images}
+    def _count_shots(self) -> int:
+        total = len(self.names)
+        for path in filter(is_video, self.names):
+            with suppress(GloamError):  # reported when its turn comes
+                total += (read_video_header(path).frames - 1) // self.stride
+        return total

@@ -8,11 +8,17 @@ from gloam.data.splits import WHOLE, select
 from gloam.devices import choose_device
 from gloam.files import PathLike, new_file
 from gloam.masks.labelling import with_masks
+from gloam.team import joined
 
 
-def make_masks(data: PathLike, out: PathLike, *, split: str | None = None, device: str | None = None) -> Path:
+def make_masks(
+    data: PathLike, out: PathLike, *, split: str | None = None, stride: int = 1, device: str | None = None
+) -> Path:
     """Writes COCO JSON with RLE masks: the given ones, and SAM 2.1's for the other boxes."""
-    target, where = new_file(out), choose_device(device)
-    _, dataset = select(open_dataset(data), split or WHOLE)
-    write_labels(with_masks(dataset, "auto", where), target)
+    target = new_file(out)
+    with joined(choose_device(device)) as (team, where):
+        _, dataset = select(open_dataset(data, stride=stride), split or WHOLE)
+        team.check_same(lambda: {"data": dataset.signature()})
+        masked = with_masks(dataset, "auto", where, team)
+        team.from_leader(lambda: write_labels(masked, target))
     return target

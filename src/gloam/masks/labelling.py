@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,27 +11,43 @@ import torch
 from gloam import rle
 from gloam.console import log, progress
 from gloam.data.dataset import Dataset, Instance, Sample
+from gloam.data.pixels import PixelSource
 from gloam.defaults import MaskSource
+from gloam.devices import memory_explained
 from gloam.masks.cache import MaskCache, box_key
 from gloam.masks.sam import REPOSITORY, Guess, Segmenter
-from gloam.media.images import read_image
 from gloam.media.orientation import Box
+from gloam.team import ALONE, Team
 
 _LEAST_FILL = 0.05  # of the box's area
 _LEAST_SPAN = 0.5  # of the box's width and of its height
 _LEAST_CONFIDENCE = 0.3
 
 
-def with_masks(dataset: Dataset, source: MaskSource, device: torch.device) -> Dataset:
+def with_masks(dataset: Dataset, source: MaskSource, device: torch.device, team: Team = ALONE) -> Dataset:
     """The same images and boxes. An object whose made mask is implausible is left with none."""
-    segmenter, cache = Segmenter(device), MaskCache(REPOSITORY)
+    with memory_explained(device, "Close other programs, or train with --masks box, which needs no SAM."):
+        own, tally = _masked_instances(team.share(dataset.samples), source, device)
+    tally = sum(team.gather([tally]), Counter())
+    log.info("Masks: %s", ", ".join(f"{count} {origin}" for origin, count in tally.items()) or "none")
+    return dataset.having(
+        replace(sample, instances=instances) if instances else sample
+        for sample, instances in zip(dataset.samples, team.gather(own), strict=True)
+    )
+
+
+def _masked_instances(
+    samples: Sequence[Sample], source: MaskSource, device: torch.device
+) -> tuple[list[tuple[Instance, ...]], Counter[str]]:
+    """Each sample's objects, and how many masks came from where."""
+    segmenter, cache, pixels = Segmenter(device), MaskCache(REPOSITORY), PixelSource()
     tally: Counter[str] = Counter()
-    samples = []
-    for sample in progress(dataset.samples, "Masks"):
+    masked = []
+    for sample in progress(samples, "Masks"):
         instances = list(sample.instances)
         wanted: dict[int, Box] = {}
         for index, instance in enumerate(instances):
-            if instance.crowd:
+            if instance.ignored:
                 continue
             if source == "auto" and sample.mask_of(instance):
                 tally["given in the labels"] += 1
@@ -39,7 +55,7 @@ def with_masks(dataset: Dataset, source: MaskSource, device: torch.device) -> Da
             instances[index] = _masked(instance, None)
             if source != "none" and (box := sample.visible_box(instance)):
                 wanted[index] = box
-        guesses = {} if source == "box" else _guesses(sample, wanted, segmenter, cache)
+        guesses = {} if source == "box" else _guesses(sample, wanted, segmenter, cache, pixels)
         for index, box in wanted.items():
             if source == "box":
                 origin, mask = "shaped like their boxes", _box_mask(box, sample)
@@ -49,9 +65,9 @@ def with_masks(dataset: Dataset, source: MaskSource, device: torch.device) -> Da
                 origin, mask = "left out as implausible (their boxes stay)", None
             tally[origin] += 1
             instances[index] = _masked(instances[index], mask)
-        samples.append(replace(sample, instances=tuple(instances)))
-    log.info("Masks: %s", ", ".join(f"{count} {origin}" for origin, count in tally.items()) or "none")
-    return dataset.having(samples)
+        masked.append(tuple(instances))
+    pixels.close()
+    return masked, tally
 
 
 def is_plausible(guess: Guess, box: Box) -> bool:
@@ -70,11 +86,11 @@ def _masked(instance: Instance, mask: rle.Rle | None) -> Instance:
 
 
 def _guesses(
-    sample: Sample, boxes: Mapping[int, Box], segmenter: Segmenter, cache: MaskCache
+    sample: Sample, boxes: Mapping[int, Box], segmenter: Segmenter, cache: MaskCache, pixels: PixelSource
 ) -> dict[str, Guess]:
     known = cache.read(sample.digest) if boxes else {}
     if missing := {box_key(box): box for box in boxes.values() if box_key(box) not in known}:
-        known.update(zip(missing, segmenter(read_image(sample.path), list(missing.values())), strict=True))
+        known.update(zip(missing, segmenter(pixels.loader(sample)(), list(missing.values())), strict=True))
         cache.write(sample.digest, known)
     return known
 

@@ -20,9 +20,9 @@ _MASK_OPACITY = 0.4
 Rectangle = tuple[float, float, float, float]
 
 
-def draw(pixels: np.ndarray, found: Detections) -> Image.Image:
+def draw(pixels: np.ndarray, found: Detections, brighten: bool = True) -> Image.Image:
     """Boxes, names, scores and any masks, over a picture brightened enough to check them by eye."""
-    canvas = _brightened(pixels)
+    canvas = _brightened(pixels) if brighten else to_bytes(pixels).copy()
     for (mask, left, top), label in zip(found.mask_patches(), found.labels, strict=False):
         region = canvas[top : top + mask.shape[0], left : left + mask.shape[1]]
         region[mask] = region[mask] * (1 - _MASK_OPACITY) + np.array(_colour(label)) * _MASK_OPACITY

@@ -1,6 +1,8 @@
 """Any picture as upright RGB pixels."""
 
 import os
+import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"})
 
+MOST_PIXELS = 178_956_970  # where Pillow stops by default
+
+_opening = threading.Lock()
 _OVERSHOOT = 0.25  # resampling rings a little past black and white
 
 ImageSource = Union[str, os.PathLike[str], Image.Image, np.ndarray, "Tensor"]
@@ -28,15 +33,20 @@ def is_image(path: Path) -> bool:
 
 
 def read_header(path: Path) -> Header:
-    with _explained(path), Image.open(path) as image:
+    with _explained(path), _opened(path) as image:
         width, height = image.size[::-1] if _turn_needed(image) >= 5 else image.size
         return Header(width, height, _orientation(image))
 
 
-def read_image(source: ImageSource) -> np.ndarray:
-    """(H, W, 3) RGB from 0 to 255: uint8, or float32 where the source has more than 8 bits."""
+def read_image(source: ImageSource, least_side: int | None = None) -> np.ndarray:
+    """(H, W, 3) RGB from 0 to 255: uint8, or float32 where the source has more than 8 bits.
+
+    With `least_side`, a JPEG file may come shrunk as far as that, which is several times quicker.
+    """
     if isinstance(source, str | os.PathLike):
-        with _explained(source), Image.open(source) as image:
+        with _explained(source), _opened(source) as image:
+            if least_side:
+                image.draft("RGB", (least_side, least_side))
             return _from_pillow(image)
     if isinstance(source, Image.Image):
         with _explained(getattr(source, "filename", "") or "the picture"):
@@ -55,6 +65,12 @@ def to_bytes(pixels: np.ndarray) -> np.ndarray:
     return pixels if pixels.dtype == np.uint8 else pixels.round().astype(np.uint8)
 
 
+def _opened(path: str | os.PathLike[str]) -> Image.Image:
+    """Pillow warns of an attack from half its limit up. The lock is for `warnings`, which threads share."""
+    with _opening, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        return Image.open(path)
+
+
 @contextmanager
 def _explained(path: object) -> Iterator[None]:
     try:
@@ -62,7 +78,7 @@ def _explained(path: object) -> Iterator[None]:
     except FileNotFoundError as error:
         raise GloamError(f"{path} does not exist. Check the path.") from error
     except Image.DecompressionBombError as error:
-        raise GloamError(f"{path} is too large ({error}) Scale it down or cut it up.") from error
+        raise GloamError(f"{path} has over {MOST_PIXELS:,} pixels. Scale it down or cut it up.") from error
     except (OSError, SyntaxError, ValueError, GloamError) as error:
         reason = "not a known image format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise GloamError(f"Cannot read {path} ({reason}). Replace or remove the file.") from error

@@ -11,7 +11,7 @@ from gloam.model.ops import boxes as box_ops
 from gloam.model.ops.matching import Matches
 from gloam.model.ops.shapes import Packing, gather_rows
 from gloam.model.roi_features import RoiFeatures
-from gloam.model.structures import Candidates, Targets
+from gloam.model.structures import Candidates, Targets, Term
 
 BINS = 7
 
@@ -33,7 +33,7 @@ class BoxStage(nn.Module):
     def forward(self, features: RoiFeatures, rois: Candidates) -> BoxOutputs:
         packing = Packing(rois.valid)
         pooled = features(packing.pack(rois.boxes), packing.image, BINS)
-        hidden = self.fc2(self.fc1(pooled.permute(0, 2, 3, 1).flatten(1)).relu_()).relu_()
+        hidden = self.fc2(self.fc1(pooled.permute(0, 2, 3, 1).flatten(1), "relu"), "relu")
         return BoxOutputs(
             packing.unpack(self.logits(hidden).float()), packing.unpack(self.deltas(hidden).float())
         )
@@ -44,13 +44,13 @@ class BoxStage(nn.Module):
 
     def losses(
         self, rois: Candidates, outputs: BoxOutputs, matches: Matches, targets: Targets, beta: float
-    ) -> dict[str, Tensor]:
+    ) -> dict[str, Term]:
         labels = torch.where(matches.positive, targets.labels.gather(1, matches.target), self.background)
         wrong = F.cross_entropy(outputs.logits.flatten(0, 1), labels.flatten(), reduction="none")
         goals = box_ops.encode(rois.boxes, gather_rows(targets.boxes, matches.target), self.stds)
         misplaced = F.smooth_l1_loss(outputs.deltas, goals, beta=beta, reduction="none").sum(2)
-        count = rois.valid.sum().clamp(min=1)
+        count = rois.valid.sum()
         return {
-            "class": (wrong * rois.valid.flatten()).sum() / count,
-            "box": (misplaced * matches.positive).sum() / count,
+            "class": Term((wrong * rois.valid.flatten()).sum(), count),
+            "box": Term((misplaced * matches.positive).sum(), count),
         }

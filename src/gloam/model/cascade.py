@@ -8,10 +8,10 @@ from gloam.model.box_stage import BoxStage
 from gloam.model.config import STAGE_IOUS, STAGE_STDS, STAGE_WEIGHTS, LossConfig, ModelConfig
 from gloam.model.mask_stage import MaskStage, mask_loss
 from gloam.model.ops.matching import Matches, match, sample
-from gloam.model.ops.nms import survivors
+from gloam.model.ops.nms import survivors, voted
 from gloam.model.ops.shapes import Packing, best, gather_rows
 from gloam.model.roi_features import RoiFeatures
-from gloam.model.structures import UNLABELLED, Candidates, Predictions, Targets
+from gloam.model.structures import UNLABELLED, Candidates, Predictions, Targets, Term
 
 # The best (RoI, class) pairs that enter the last NMS, for each detection that may leave it.
 _PAIRS_PER_DETECTION = 40
@@ -50,10 +50,14 @@ class Cascade(nn.Module):
         scores, pairs = best(scores.flatten(1), _PAIRS_PER_DETECTION * self.config.most_detections)
         boxes, labels = gather_rows(rois.boxes, pairs // self.classes), pairs % self.classes
         kept = survivors(boxes, scores > least_score, self.config.detection_nms, labels)
-        scores, columns = best(scores * kept, self.config.most_detections)
-        return Predictions(
-            gather_rows(boxes, columns), scores, labels.gather(1, columns), kept.gather(1, columns)
+        top, columns = best(scores * kept, self.config.most_detections)
+        found = Predictions(
+            gather_rows(boxes, columns), top, labels.gather(1, columns), kept.gather(1, columns)
         )
+        if self.config.voting_iou is None:
+            return found
+        votes = scores[:, None] * (found.labels[..., None] == labels[:, None])  # (B, D, pairs)
+        return found._replace(boxes=voted(found.boxes, boxes, votes, self.config.voting_iou))
 
     def stage_masks(self, features: RoiFeatures, found: Predictions) -> Tensor:
         """(B, D, stages, 28, 28) probabilities."""
@@ -73,8 +77,8 @@ class Cascade(nn.Module):
         sizes: Tensor,
         targets: Targets,
         config: LossConfig,
-    ) -> dict[str, Tensor]:
-        losses: dict[str, Tensor] = {}
+    ) -> dict[str, Term]:
+        losses: dict[str, Term] = {}
         bitmaps = targets.masks[:, None].float()
         for index, stage in enumerate(self._box_stages()):
             boxes, matches = _match_with_truth(proposals, targets, STAGE_IOUS[index])
@@ -88,9 +92,9 @@ class Cascade(nn.Module):
             proposals = Candidates(stage.refine(rois.boxes, outputs, sizes), rois.valid & was_proposal)
             if self.mask_stages:
                 wrong = self._mask_loss(index, features, proposals, targets, bitmaps, config.mask_rois)
-                parts["mask"] = config.mask_weight * wrong
+                parts["mask"] = wrong.times(config.mask_weight)
             losses |= {
-                f"stage{index + 1}.{name}": STAGE_WEIGHTS[index] * loss for name, loss in parts.items()
+                f"stage{index + 1}.{name}": loss.times(STAGE_WEIGHTS[index]) for name, loss in parts.items()
             }
         return losses
 
@@ -102,7 +106,7 @@ class Cascade(nn.Module):
         targets: Targets,
         bitmaps: Tensor,
         count: int,
-    ) -> Tensor:
+    ) -> Term:
         """The interleaving: a stage's masks are trained on the boxes that the same stage has just refined."""
         boxes, matches = _match_with_truth(refined, targets, STAGE_IOUS[index])
         has_mask = targets.mask_index.gather(1, matches.target) != UNLABELLED

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, StrictBool
 from pydantic.dataclasses import dataclass
 
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -21,6 +21,8 @@ STAGE_WEIGHTS = (1.0, 0.5, 0.25)
 STAGE_STDS = ((0.1, 0.1, 0.2, 0.2), (0.05, 0.05, 0.1, 0.1), (0.033, 0.033, 0.067, 0.067))
 
 SIZE_DIVISOR = 32  # every backbone's coarsest stride
+LEAST_TILE = 64
+_MOST_CONVS = 64  # a model is built before its file's tensors are held against it
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -32,10 +34,14 @@ class ModelConfig:
     short_side: Side = 800
     long_side: Side = 1333
     antialias: bool = False
+    tile: StrictBool | Annotated[int, Field(ge=LEAST_TILE)] = (
+        False  # whether it detects in tiles, or their side
+    )
     bgr: bool = False
     pixel_mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
     pixel_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (58.395, 57.12, 57.375)
 
+    feature_dropout: Fraction = 0.1  # the share of DINOv2's channels hidden from each training image
     channels: PositiveInt = 256
     anchor_scales: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (8.0,)
     anchor_ratios: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.5, 1.0, 2.0)
@@ -44,9 +50,9 @@ class ModelConfig:
 
     mask_heads: bool = True
     mask_channels: PositiveInt = 256
-    mask_convs: PositiveInt = 4
+    mask_convs: Annotated[int, Field(ge=1, le=_MOST_CONVS)] = 4
     semantic_branch: bool = True
-    semantic_convs: NonNegativeInt = 4
+    semantic_convs: Annotated[int, Field(ge=0, le=_MOST_CONVS)] = 4
     semantic_classes: PositiveInt | None = None  # None: the object classes and background
 
     proposals_per_level: PositiveInt = 1000
@@ -54,6 +60,7 @@ class ModelConfig:
     proposal_nms: Fraction = 0.7
     least_score: Fraction = 0.001
     detection_nms: Fraction = 0.5
+    voting_iou: Fraction | None = None  # each detection becomes the mean of the boxes this close to it
     most_detections: PositiveInt = 100
 
 

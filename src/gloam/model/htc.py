@@ -12,7 +12,7 @@ from gloam.model.proposals import ProposalNetwork
 from gloam.model.pyramid import Pyramid
 from gloam.model.roi_features import RoiFeatures
 from gloam.model.semantic import FUSION_LEVEL, SemanticBranch
-from gloam.model.structures import Images, Predictions, Targets
+from gloam.model.structures import Images, Predictions, Targets, Term
 
 
 class HTC(nn.Module):
@@ -25,8 +25,8 @@ class HTC(nn.Module):
         super().__init__()
         self.config, self.classes = config, tuple(classes)
         for name, values in (("mean", config.pixel_mean), ("std", config.pixel_std)):
-            self.register_buffer(name, torch.tensor(values, device="cpu").view(3, 1, 1), persistent=False)
-        self.backbone = build_backbone(config.backbone)
+            self.register_buffer(name, torch.tensor(values, device="cpu"), persistent=False)
+        self.backbone = build_backbone(config)
         self.strides = (*self.backbone.strides, 2 * self.backbone.strides[-1])
         self.semantic_stride = self.strides[FUSION_LEVEL]
         self.pyramid = Pyramid(self.backbone.channels, config.channels)
@@ -65,6 +65,10 @@ class HTC(nn.Module):
 
     def losses(self, images: Images, targets: Targets, config: LossConfig) -> dict[str, Tensor]:
         """Named scalars, already weighted: the total is their plain sum."""
+        terms = self.loss_terms(images, targets, config)
+        return {name: total / among.clamp(min=1) for name, (total, among) in terms.items()}
+
+    def loss_terms(self, images: Images, targets: Targets, config: LossConfig) -> dict[str, Term]:
         levels = self._levels(images)
         scored = self.rpn(levels)
         losses = self.rpn.losses(scored, images.sizes, targets, config)
@@ -72,7 +76,7 @@ class HTC(nn.Module):
         hidden = None
         if self.semantic:
             hidden = self.semantic(levels)
-            losses["semantic"] = config.semantic_weight * self.semantic.loss(hidden, targets.semantic)
+            losses["semantic"] = self.semantic.loss(hidden, targets.semantic).times(config.semantic_weight)
         features = self._roi_features(levels, hidden)
         return losses | self.cascade.losses(features, proposals, images.sizes, targets, config)
 
@@ -88,10 +92,14 @@ class HTC(nn.Module):
     def _normalised(self, images: Images) -> Tensor:
         """Zero mean and unit spread, with zeros in the padding."""
         pixels = images.pixels.flip(1) if self.config.bgr else images.pixels
-        rows, columns = (torch.arange(side, device=pixels.device) for side in pixels.shape[2:])
-        width, height = images.sizes[:, :, None, None, None].unbind(1)
-        inside = (rows[:, None] < height) & (columns < width)  # (B, 1, H, W)
-        return ((pixels - self.mean) / self.std * inside).contiguous(memory_format=torch.channels_last)
+        batch, _, height, width = pixels.shape
+        # Whole rows at a time: broadcasting over three channels defeats vector instructions.
+        rows = pixels.permute(0, 2, 3, 1).reshape(batch, height, 3 * width)
+        rows = (rows - self.mean.repeat(width)).div_(self.std.repeat(width))
+        across, down = (torch.arange(side, device=pixels.device) for side in (3 * width, height))
+        right, bottom = images.sizes[:, :, None, None].unbind(1)
+        rows = rows.mul_((across < 3 * right).float()).mul_((down[:, None] < bottom).float())
+        return rows.view(batch, height, width, 3).permute(0, 3, 1, 2)
 
     def _roi_features(self, levels: list[Tensor], semantic_hidden: Tensor | None) -> RoiFeatures:
         embedding = None

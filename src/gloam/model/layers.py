@@ -2,20 +2,47 @@
 
 from typing import Literal
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gloam.model.convolution import Conv
+from gloam.model.ops import fused
+from gloam.model.ops.chance import uniform
 
-def conv(
-    inputs: int, outputs: int, kernel: int, init: Literal["relu", "linear"] | float = "relu"
-) -> nn.Conv2d:
-    """A size-keeping convolution: Kaiming before a ReLU, Xavier when linear, or normal with a given std."""
-    layer = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
+
+class Linear(nn.Linear):
+    def forward(
+        self, features: Tensor, activation: fused.Activation = "none", *, add: Tensor | None = None
+    ) -> Tensor:
+        """The product, then either an activation or a sum."""
+        return dense(features, self.weight, self.bias, activation, add)
+
+
+def dense(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: fused.Activation,
+    add: Tensor | None = None,
+) -> Tensor:
+    if not torch.is_grad_enabled() and fused.suits(features):
+        return fused.linear(features, weight, bias, activation, add)
+    result = F.linear(features, weight, bias)
+    if add is not None:
+        return add + result
+    return result.relu_() if activation == "relu" else F.gelu(result) if activation == "gelu" else result
+
+
+def conv(inputs: int, outputs: int, kernel: int, init: Literal["relu", "linear"] | float = "relu") -> Conv:
+    """Kaiming before a ReLU, Xavier when linear, or normal with a given std."""
+    layer = Conv(inputs, outputs, kernel)
     initialise(layer, init)
     return layer
 
 
-def linear(inputs: int, outputs: int, init: Literal["relu", "linear"] | float) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
+def linear(inputs: int, outputs: int, init: Literal["relu", "linear"] | float) -> Linear:
+    layer = Linear(inputs, outputs)
     initialise(layer, init)
     return layer
 
@@ -41,8 +68,16 @@ class ConvStack(nn.ModuleList):
 
     def forward(self, features: Tensor) -> Tensor:
         for layer in self:
-            features = layer(features).relu_()
+            features = layer(features, relu=True)
         return features
+
+
+class ChannelDropout(nn.Dropout2d):
+    def forward(self, features: Tensor) -> Tensor:
+        if not self.training:
+            return features
+        kept = uniform(features.shape[0], features.shape[1], features.device) >= self.p
+        return features * (kept / max(1 - self.p, 1e-6))[..., None, None]
 
 
 class PixelNorm(nn.LayerNorm):

@@ -3,9 +3,10 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import roi_align
 
-from gloam.model.layers import ConvStack, conv, initialise
+from gloam.model.layers import ConvStack, conv, dense, initialise
+from gloam.model.ops.roi_align import roi_align
+from gloam.model.structures import Term
 
 BINS = 14
 MASK_SIZE = 2 * BINS
@@ -23,18 +24,24 @@ class MaskStage(nn.Module):
     def forward(self, pooled: Tensor, previous: Tensor | None) -> Tensor:
         """(N, inputs, 14, 14) and the previous stage's result -> (N, channels, 14, 14)"""
         if self.inflow is not None:
-            pooled = pooled + self.inflow(previous).relu_()
+            pooled = pooled + self.inflow(previous, relu=True)
         return self.convs(pooled)
 
     def mask_logits(self, hidden: Tensor, labels: Tensor) -> Tensor:
         """(N, 28, 28) for each RoI's own class."""
-        logits = self.logits(self.upsample(hidden).relu_())
-        return logits[torch.arange(len(labels), device=labels.device), labels].float()
+        assert self.upsample.bias is not None
+        assert self.logits.bias is not None
+        # The transposed convolution is one product that gives each cell its four quarters.
+        weight, bias = self.upsample.weight.permute(2, 3, 1, 0).flatten(0, 2), self.upsample.bias.repeat(4)
+        quarters = dense(hidden.permute(0, 2, 3, 1), weight, bias, "relu")
+        cells = quarters.view(-1, BINS * BINS * 4, hidden.shape[1])
+        logits = (cells @ self.logits.weight[labels, :, 0]).float() + self.logits.bias[labels, None, None]
+        return logits.view(-1, BINS, BINS, 2, 2).transpose(2, 3).reshape(-1, MASK_SIZE, MASK_SIZE)
 
 
-def mask_loss(logits: Tensor, boxes: Tensor, bitmaps: Tensor, rows: Tensor, valid: Tensor) -> Tensor:
-    """Mean cross-entropy of (N, 28, 28) logits against (N,) rows of (M, 1, H, W) bitmaps, cut to `boxes`."""
+def mask_loss(logits: Tensor, boxes: Tensor, bitmaps: Tensor, rows: Tensor, valid: Tensor) -> Term:
+    """Cross-entropy of (N, 28, 28) logits against (N,) rows of (M, 1, H, W) bitmaps, cut to `boxes`."""
     rois = torch.cat([rows[:, None].to(boxes.dtype), boxes], 1) * valid[:, None]
-    goals = roi_align(bitmaps, rois, MASK_SIZE, 1.0, 0, aligned=True)[:, 0] >= 0.5
+    goals = roi_align(bitmaps, rois, MASK_SIZE, stride=1)[:, 0] >= 0.5
     wrong = F.binary_cross_entropy_with_logits(logits, goals.float(), reduction="none").mean((1, 2))
-    return (wrong * valid).sum() / valid.sum().clamp(min=1)
+    return Term((wrong * valid).sum(), valid.sum())

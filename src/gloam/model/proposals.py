@@ -12,8 +12,8 @@ from gloam.model.layers import conv
 from gloam.model.ops import boxes as box_ops
 from gloam.model.ops.matching import match, sample
 from gloam.model.ops.nms import survivors
-from gloam.model.ops.shapes import best, gather_rows
-from gloam.model.structures import Candidates, Targets
+from gloam.model.ops.shapes import at_most, best, gather_rows
+from gloam.model.structures import Candidates, Targets, Term
 
 _STDS = (1.0, 1.0, 1.0, 1.0)
 _BETA = 1 / 9
@@ -41,7 +41,7 @@ class ProposalNetwork(nn.Module):
     def forward(self, levels: Sequence[Tensor]) -> list[AnchorScores]:
         scored = []
         for features, stride in zip(levels, self.strides, strict=True):
-            hidden = self.hidden(features).relu_()
+            hidden = self.hidden(features, relu=True)
             logits = self.objectness(hidden).permute(0, 2, 3, 1).flatten(1).float()
             deltas = self.deltas(hidden).permute(0, 2, 3, 1).reshape(*logits.shape, 4).float()
             scored.append(AnchorScores(self._anchors(features, stride).expand_as(deltas), logits, deltas))
@@ -51,7 +51,7 @@ class ProposalNetwork(nn.Module):
     def propose(
         self, scored: Sequence[AnchorScores], sizes: Tensor, per_level: int, count: int
     ) -> Candidates:
-        per_level = min(per_level, scored[0].logits.shape[1])
+        per_level = at_most(per_level, scored[0].logits.shape[1])
         level_boxes, level_logits = [], []
         for anchors, logits, deltas in scored:
             top, columns = best(logits, per_level)
@@ -68,7 +68,7 @@ class ProposalNetwork(nn.Module):
 
     def losses(
         self, scored: Sequence[AnchorScores], sizes: Tensor, targets: Targets, config: LossConfig
-    ) -> dict[str, Tensor]:
+    ) -> dict[str, Term]:
         anchors, logits, deltas = (torch.cat(field, 1) for field in zip(*scored, strict=True))
         # Anchors centred in the padding would teach the network about the batch, not the image.
         usable = (anchors[..., :2] + anchors[..., 2:] < 2 * sizes[:, None]).all(2)
@@ -86,8 +86,8 @@ class ProposalNetwork(nn.Module):
         goals = box_ops.encode(gather_rows(anchors, columns), gather_rows(targets.boxes, target), _STDS)
         misplaced = F.smooth_l1_loss(gather_rows(deltas, columns), goals, beta=_BETA, reduction="none")
         return {
-            "rpn.class": (wrong * (positive | negative)).sum() / count,
-            "rpn.box": (misplaced.sum(2) * positive).sum() / count,
+            "rpn.class": Term((wrong * (positive | negative)).sum(), count),
+            "rpn.box": Term((misplaced.sum(2) * positive).sum(), count),
         }
 
     def _anchors(self, features: Tensor, stride: int) -> Tensor:

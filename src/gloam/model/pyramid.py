@@ -16,8 +16,10 @@ class Pyramid(nn.Module):
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
         """The backbone's maps, finest first -> one level for each, and one more at twice the last stride."""
-        merged = [lateral(features) for lateral, features in zip(self.laterals, maps, strict=True)]
-        for index in reversed(range(len(merged) - 1)):
-            merged[index] = merged[index] + F.interpolate(merged[index + 1], merged[index].shape[2:])
-        levels = [output(features) for output, features in zip(self.outputs, merged, strict=True)]
+        merged: Tensor | None = None
+        levels: list[Tensor] = []
+        for index in reversed(range(len(maps))):
+            above = None if merged is None else F.interpolate(merged, maps[index].shape[2:])
+            merged = self.laterals[index](maps[index], add=above)
+            levels.insert(0, self.outputs[index](merged))
         return [*levels, levels[-1][..., ::2, ::2]]

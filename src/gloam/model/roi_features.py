@@ -27,4 +27,4 @@ class RoiFeatures:
         pooled = self._pyramid(boxes, image, size)
         if self._semantic is None:
             return pooled
-        return pooled + self._semantic(boxes, image, size, subdivide=_SEMANTIC_BINS // size)
+        return pooled.add_(self._semantic(boxes, image, size, subdivide=_SEMANTIC_BINS // size))

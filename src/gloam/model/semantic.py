@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gloam.model.layers import ConvStack, conv
-from gloam.model.structures import UNLABELLED
+from gloam.model.structures import UNLABELLED, Term
 
 FUSION_LEVEL = 1
 
@@ -26,19 +26,20 @@ class SemanticBranch(nn.Module):
         def resized(features: Tensor) -> Tensor:
             return F.interpolate(features, size, mode="bilinear", align_corners=True)
 
-        fused = self.laterals[FUSION_LEVEL](levels[FUSION_LEVEL]).relu_()
+        fused = self.laterals[FUSION_LEVEL](levels[FUSION_LEVEL], relu=True)
         # Resizing and a 1x1 convolution commute, so the convolution runs at whichever size is smaller.
         for index, (lateral, features) in enumerate(zip(self.laterals, levels, strict=True)):
             if index < FUSION_LEVEL:
-                fused = fused + lateral(resized(features)).relu_()
+                fused = fused + lateral(resized(features), relu=True)
             elif index > FUSION_LEVEL:
                 fused = fused + resized(lateral(features)).relu_()
         return self.convs(fused)
 
     def embed(self, hidden: Tensor) -> Tensor:
-        return self.embedding(hidden).relu_()
+        return self.embedding(hidden, relu=True)
 
-    def loss(self, hidden: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, hidden: Tensor, labels: Tensor) -> Term:
         """Unlabelled pixels add nothing to the sum but still count in the mean, as published."""
         logits = self.logits(hidden).float()
-        return F.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none").mean()
+        wrong = F.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none")
+        return Term(wrong.sum(), labels.new_full((), labels.numel()))

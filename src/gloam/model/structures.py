@@ -39,6 +39,19 @@ class Predictions(NamedTuple):
     valid: Tensor  # (B, D)
     masks: Tensor | None = None  # (B, D, 28, 28) probabilities over each box
 
+    def above(self, score: float) -> "Predictions":
+        return self._replace(valid=self.valid & (self.scores > score))
+
+
+class Term(NamedTuple):
+    """A loss before it is averaged. Both numbers add up over the parts of a batch."""
+
+    total: Tensor
+    among: Tensor  # how many anchors, RoIs or pixels it is the sum of
+
+    def times(self, weight: float) -> "Term":
+        return self._replace(total=weight * self.total)
+
 
 Batch = TypeVar("Batch", Images, Targets, Predictions)
 

@@ -8,19 +8,13 @@ import numpy as np
 import torch
 
 from gloam import rle
-from gloam.data.dataset import Sample
-from gloam.inference.batching import resize, stack
-from gloam.media.images import read_image
+from gloam.inference.batching import stack
+from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
 from gloam.model.structures import UNLABELLED, Images, Targets
-from gloam.training.recipe import Recipe
+from gloam.training.views import View
 
-
-class View(NamedTuple):
-    """One image as one epoch shows it."""
-
-    sample: Sample
-    flipped: bool
+_LEAST_VISIBLE = 0.3  # of an object that a tile cuts; a smaller piece is neither object nor background
 
 
 class Example(NamedTuple):
@@ -33,45 +27,60 @@ class Example(NamedTuple):
     crowds: np.ndarray  # (K, 4)
 
 
-def epoch_plan(samples: Sequence[Sample], recipe: Recipe, seed: int, epoch: int) -> list[list[View]]:
-    """An epoch's batches. They depend on nothing but the arguments, so a run can resume at any step."""
-    random = np.random.default_rng([seed, epoch])
-    order = np.concatenate([random.permutation(len(samples)) for _ in range(recipe.repeats(len(samples)))])
-    views = [View(samples[index], random.random() < recipe.flip) for index in order]
-    # Images of like shape share a batch, which spares padding. The sort is stable, so the shuffle survives.
-    views.sort(key=lambda view: round(4 * np.log2(view.sample.width / view.sample.height)))
-    batches = [views[start : start + recipe.batch_size] for start in range(0, len(views), recipe.batch_size)]
-    return [batches[index] for index in random.permutation(len(batches))]
+class Room(NamedTuple):
+    """What every part of a batch is padded to, so that each computes what it would in the whole."""
+
+    height: int = 0
+    width: int = 0
+    objects: int = 0
+
+    @classmethod
+    def for_batch(cls, views: Sequence[View], config: ModelConfig) -> "Room":
+        widths, heights = zip(*(view.size(config) for view in views), strict=True)
+        return cls(max(heights), max(widths), max(len(view.sample.instances) for view in views))
 
 
-def mirrored(picture: np.ndarray) -> np.ndarray:
-    return cv2.flip(picture, 1)
+class Part(NamedTuple):
+    """Consecutive images of a batch."""
+
+    images: Images
+    targets: Targets
+    first: int
+    batch: int  # the size of the whole
+    counts: bool = True  # or it only stands in, for a process that a short batch leaves without images
 
 
-def load_example(view: View, model: HTC) -> Example:
-    sample = view.sample
-    picture = resize(read_image(sample.path), model.config)
+_SNUG = Room()
+
+
+def load_example(view: View, pixels: np.ndarray, config: ModelConfig) -> Example:
+    sample, window, picture = view.sample, view.window, view.picture(pixels, config)
     height, width = picture.shape[:2]
     visible = [(instance, box) for instance in sample.instances if (box := sample.visible_box(instance))]
-    boxes = np.array([box for _, box in visible], np.float32).reshape(-1, 4)
-    boxes *= np.array([width / sample.width, height / sample.height] * 2, np.float32)
-    crowd = np.array([instance.crowd for instance, _ in visible], bool)
-    objects = [instance for instance, _ in visible if not instance.crowd]
-    masks = [
-        cv2.resize(rle.decode(mask), (width, height), interpolation=cv2.INTER_NEAREST_EXACT) if mask else None
-        for mask in map(sample.mask_of, objects)
-    ]
+    whole = np.array([box for _, box in visible], np.float32).reshape(-1, 2, 2)  # (G, corner, axis)
+    corners = whole.clip(window[:2], window[2:]).astype(np.float32)
+    shares = np.diff(corners, axis=1).prod((1, 2)) / np.diff(whole, axis=1).prod((1, 2))
+    taught = (shares >= _LEAST_VISIBLE) & ~np.array([instance.ignored for instance, _ in visible], bool)
+    zoom = np.array([width / (window.right - window.left), height / (window.bottom - window.top)], np.float32)
+    boxes = ((corners - np.array(window[:2], np.float32)) * zoom).reshape(-1, 4)
     if view.flipped:
-        picture = mirrored(picture)
-        masks = [None if mask is None else mirrored(mask) for mask in masks]
         boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
-    return Example(picture, boxes[~crowd], [instance.label for instance in objects], masks, boxes[crowd])
+
+    def fitted(mask: rle.Rle) -> np.ndarray:
+        bitmap = window.crop(rle.decode(mask))
+        return view.turned(cv2.resize(bitmap, (width, height), interpolation=cv2.INTER_NEAREST_EXACT))
+
+    objects = [instance for (instance, _), kept in zip(visible, taught, strict=True) if kept]
+    masks = [fitted(mask) if mask else None for mask in map(sample.mask_of, objects)]
+    return Example(
+        picture, boxes[taught], [instance.label for instance in objects], masks, boxes[~taught & (shares > 0)]
+    )
 
 
-def collate(examples: Sequence[Example], model: HTC) -> tuple[Images, Targets]:
-    images = stack([example.picture for example in examples])
+def collate(examples: Sequence[Example], model: HTC, room: Room = _SNUG) -> tuple[Images, Targets]:
+    images = stack([example.picture for example in examples], (room.height, room.width))
     count, _, height, width = images.pixels.shape
-    most_objects = max(1, *(len(example.boxes) for example in examples))
+    most_objects = max(1, room.objects, *(len(example.boxes) for example in examples))
     most_crowds = max(1, *(len(example.crowds) for example in examples))
     mask_count = sum(mask is not None for example in examples for mask in example.masks)
     stride = model.semantic_stride

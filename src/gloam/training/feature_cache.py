@@ -3,7 +3,9 @@
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,38 +15,39 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from gloam.console import log
-from gloam.devices import inference_dtype, precision, training_dtype
+from gloam.devices import inference_dtype, memory_explained, precision, training_dtype
 from gloam.errors import GloamError
-from gloam.files import cache_root, replacing
+from gloam.files import cache_root, remove_scratch, replacing
 from gloam.inference.batching import stack
+from gloam.model.backbones.dino import FROZEN_STRIDE
 from gloam.model.htc import HTC
-from gloam.model.structures import to_device
+from gloam.model.structures import Images, to_device
 
 _FORMAT_VERSION = 1  # part of every key, so another version's entries are simply never found
 _DEFAULT_LIMIT_GB = 20.0
+_ABANDONED_SECONDS = 3600
 
 
 class FeatureCache:
     """Entries are found by the frozen weights and the resized pixels, so none can go stale."""
 
-    def __init__(self, model: HTC) -> None:
+    def __init__(self, model: HTC, processes: int = 1) -> None:
         self.model = model
         self.folder = cache_root() / "features" / _model_key(model)
         self.folder.mkdir(parents=True, exist_ok=True)
-        entries = sorted(
-            (entry.stat().st_mtime, entry) for entry in self.folder.parent.glob("*/*.safetensors")
-        )
-        self._unused = dict.fromkeys(entry for _, entry in entries)  # by this run; oldest first
-        stored = sum(entry.stat().st_size for entry in self._unused)
-        self._room = min(_limit(), (shutil.disk_usage(self.folder).free + stored) / 2) - stored
-        self.full = False
+        remove_scratch(self.folder, older_than=_ABANDONED_SECONDS)
+        self._unused = _stored(self.folder.parent)  # by this run
+        stored = sum(self._unused.values())
+        room = min(_limit(), (shutil.disk_usage(self.folder).free + stored) / 2) - stored
+        self._room = min(room, room / processes)
+        self.full, self._began = False, time.time()
 
-    def features(self, picture: np.ndarray, exact: bool) -> Tensor:
+    def features(self, picture: np.ndarray, exact: bool, keep: bool = True) -> Tensor:
         """(h, w, C) for a resized picture.
 
         Training does not notice 8 bits. Scoring needs `exact`, bit for bit what inference computes.
         """
-        entry = self._entry(picture, exact)
+        entry = (self._entry if keep else self._compute)(picture, exact)
         return entry["features"] if exact else entry["features"] * entry["scale"]
 
     def fill(self, picture: np.ndarray, exact: bool) -> None:
@@ -67,7 +70,8 @@ class FeatureCache:
 
     def _compute(self, picture: np.ndarray, exact: bool) -> dict[str, Tensor]:
         device = self.model.device
-        with torch.no_grad(), precision(device, self._dtype(exact)):
+        remedy = "Close other programs, or start a new run with a lower short_side in --config."
+        with memory_explained(device, remedy), torch.no_grad(), precision(device, self._dtype(exact)):
             features = self.model.frozen_features(to_device(stack([picture]), device))
         features = features[0].permute(1, 2, 0).float().cpu().contiguous()
         if exact:
@@ -78,15 +82,20 @@ class FeatureCache:
     def _store(self, path: Path, content: bytes) -> None:
         while self._room < len(content) and self._unused:
             oldest = next(iter(self._unused))
-            del self._unused[oldest]
-            if oldest.exists():
-                self._room += oldest.stat().st_size
-                oldest.unlink(missing_ok=True)
+            size = self._unused.pop(oldest)
+            with suppress(FileNotFoundError):
+                if oldest.stat().st_mtime < self._began:  # or else another process has taken it up
+                    oldest.unlink()
+                    self._room += size
         if self._room >= len(content):
             self._room -= len(content)
-            with replacing(path) as scratch:
-                scratch.write_bytes(content)
-        elif not self.full:
+            try:
+                with replacing(path) as scratch:
+                    scratch.write_bytes(content)
+                return
+            except GloamError:  # something else has filled the disk, which need not end the training
+                self._room = 0
+        if not self.full:
             self.full = True
             log.warning(
                 "The feature cache is full, so the remaining images are recomputed every epoch. "
@@ -102,13 +111,23 @@ class FeatureCache:
         return self.folder / f"{key.hexdigest()[:32]}.safetensors"
 
 
-def pad_features(features: Sequence[Tensor]) -> Tensor:
-    """(h, w, C) each -> (B, C, H, W), channels last."""
-    height, width = (max(entry.shape[axis] for entry in features) for axis in (0, 1))
+def with_features(images: Images, features: Sequence[Tensor]) -> Images:
+    """Pads each picture's (h, w, C) features as far as its pixels are."""
+    height, width = (side // FROZEN_STRIDE for side in images.pixels.shape[2:])
     batch = torch.zeros(len(features), height, width, features[0].shape[2])
     for slot, entry in zip(batch, features, strict=True):
         slot[: entry.shape[0], : entry.shape[1]] = entry
-    return batch.permute(0, 3, 1, 2)
+    return images._replace(frozen=batch.permute(0, 3, 1, 2))
+
+
+def _stored(root: Path) -> dict[Path, int]:
+    """Each entry's size, oldest first. Another run may be evicting them meanwhile."""
+    found = []
+    for entry in root.glob("*/*.safetensors"):
+        with suppress(FileNotFoundError):
+            status = entry.stat()
+            found.append((status.st_mtime, entry, status.st_size))
+    return {entry: size for _, entry, size in sorted(found)}
 
 
 def _limit() -> float:

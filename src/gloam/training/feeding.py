@@ -1,57 +1,88 @@
 """Keeping the model supplied with batches, with cached backbone features where that pays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from operator import call
 
 import numpy as np
 
 from gloam.console import log, progress
 from gloam.data.dataset import Dataset
-from gloam.inference.batching import resize, stack
-from gloam.media.images import read_image
+from gloam.data.pixels import Loader, loaders
+from gloam.inference.batching import stack
 from gloam.model.backbones.dino import DinoBackbone
 from gloam.model.htc import HTC
-from gloam.model.structures import Images, Targets
+from gloam.model.structures import Images
+from gloam.team import ALONE, Team, cut
 from gloam.threads import prefetch
-from gloam.training.batches import View, collate, load_example, mirrored
-from gloam.training.feature_cache import FeatureCache, pad_features
+from gloam.training.batches import Example, Part, Room, collate, load_example
+from gloam.training.feature_cache import FeatureCache, with_features
 from gloam.training.recipe import Recipe
+from gloam.training.views import View, whole_views
+
+_Loaded = tuple[Part, list[View], list[Example]]
 
 
 class Feeder:
-    def __init__(self, model: HTC, recipe: Recipe) -> None:
-        self._model, self._recipe = model, recipe
+    def __init__(self, model: HTC, recipe: Recipe, team: Team = ALONE, accumulate: int = 1) -> None:
+        self._model, self._recipe, self._team, self._accumulate = model, recipe, team, accumulate
         # A ResNet's frozen part is cheap, and an accelerator outruns the disk.
         pays = isinstance(model.backbone, DinoBackbone) and model.device.type == "cpu"
-        self._cache = FeatureCache(model) if recipe.cache_features and pays else None
+        self._cache = FeatureCache(model, team.size) if recipe.cache_features and pays else None
 
     def prepare(self, train: Dataset, val: Dataset) -> None:
         """Fills the cache before the first epoch, which keeps the estimate of the time left true."""
         if (cache := self._cache) is None:
             return
         log.info("Backbone features are cached in %s", cache.folder)
-        flips = {self._recipe.flip == 1, self._recipe.flip > 0}
-        jobs = [(sample, False) for sample in train.samples] + [(sample, True) for sample in val.samples]
-        pictures = prefetch(lambda job: resize(read_image(job[0].path), self._model.config), jobs)
-        for (_, exact), picture in zip(progress(jobs, "Backbone features"), pictures, strict=True):
-            for flipped in [False] if exact else flips:
-                cache.fill(mirrored(picture) if flipped else picture, exact)
+        # Tiles are too many to compute in advance: each is cached when it is first drawn.
+        trained = () if self._model.config.tile else self._team.share(train.samples)
+        scored = self._team.share(val.samples)
+        jobs = [(whole_views(sample, self._recipe), False) for sample in trained]
+        jobs += [([View(sample)], True) for sample in scored]
+        sources = zip(
+            progress(jobs, "Backbone features"),
+            prefetch(call, loaders([*trained, *scored])),
+            strict=True,
+        )
+        for (views, exact), pixels in sources:
+            for view in views:
+                cache.fill(view.picture(pixels, self._model.config), exact)
             if cache.full:
                 break
 
-    def batches(self, plan: Sequence[Sequence[View]]) -> Iterator[tuple[Images, Targets]]:
-        def load(views: Sequence[View]) -> tuple[list[np.ndarray], Images, Targets]:
-            examples = [load_example(view, self._model) for view in views]
-            return [example.picture for example in examples], *collate(examples, self._model)
+    def batches(self, plan: Sequence[Sequence[View]]) -> Iterator[list[Part]]:
+        """This process's share of each batch, in up to `accumulate` parts."""
 
-        for pictures, images, targets in prefetch(load, plan):
-            yield self._with_features(images, pictures, exact=False), targets
+        def own(views: Sequence[View]) -> Sequence[int]:
+            return self._team.share(range(len(views))) or [0]
+
+        sources = loaders(
+            (views[row].sample for views in plan for row in own(views)), self._recipe.batch_size
+        )
+        jobs = ((views, {row: next(sources) for row in own(views)}) for views in plan)
+        for loaded in prefetch(lambda job: self._load(*job), jobs):
+            yield [self._with_features(*one) for one in loaded]
 
     def scoring_batch(self, pictures: Sequence[np.ndarray]) -> Images:
-        return self._with_features(stack(pictures), pictures, exact=True)
-
-    def _with_features(self, images: Images, pictures: Sequence[np.ndarray], exact: bool) -> Images:
         if self._cache is None:
-            return images
-        return images._replace(
-            frozen=pad_features([self._cache.features(picture, exact) for picture in pictures])
-        )
+            return stack(pictures)
+        return with_features(stack(pictures), [self._cache.features(one, exact=True) for one in pictures])
+
+    def _load(self, views: Sequence[View], pixels: Mapping[int, Loader]) -> list[_Loaded]:
+        config, loaded = self._model.config, []
+        room, counts = Room.for_batch(views, config), self._team.rank < len(views)
+        for rows in cut(list(pixels), min(self._accumulate, len(pixels))):
+            examples = [load_example(views[row], pixels[row](), config) for row in rows]
+            part = Part(*collate(examples, self._model, room), rows[0], len(views), counts)
+            loaded.append((part, [views[row] for row in rows], examples))
+        return loaded
+
+    def _with_features(self, part: Part, views: Sequence[View], examples: Sequence[Example]) -> Part:
+        if (cache := self._cache) is None:
+            return part
+        # A picture under random weather never comes again.
+        features = [
+            cache.features(example.picture, exact=False, keep=not view.weather)
+            for view, example in zip(views, examples, strict=True)
+        ]
+        return part._replace(images=with_features(part.images, features))

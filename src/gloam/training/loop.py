@@ -1,26 +1,33 @@
 """The training loop."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
 from gloam.console import log, progress
 from gloam.data.dataset import Dataset
+from gloam.devices import memory_explained
 from gloam.errors import GloamError
-from gloam.evaluation.results import from_model
-from gloam.evaluation.scores import measure
+from gloam.evaluation.matching import match
+from gloam.evaluation.running import from_model
+from gloam.evaluation.scores import Metrics, measure
 from gloam.inference.detector import Detector
-from gloam.training.batches import epoch_plan
+from gloam.inference.engine import TorchEngine
+from gloam.interrupts import deferred_interrupt, terminate
+from gloam.team import Team
+from gloam.training.batches import Part
+from gloam.training.board import Board
 from gloam.training.feeding import Feeder
 from gloam.training.optimizer import Diverged, Optimizer
 from gloam.training.recipe import Recipe
 from gloam.training.run_folder import Progress, RunFolder
+from gloam.training.views import View, epoch_plan
 
-_SECONDS_BETWEEN_SAVES = 300
+_SECONDS_BETWEEN_CURVES = 30
 
 
 @dataclass
@@ -31,10 +38,14 @@ class Trainer:
     val: Dataset
     recipe: Recipe
     seed: int
-    folder: RunFolder
+    team: Team
+    folder: RunFolder | None  # the leader's
     state: Progress
+    board: Board | None
     notes: dict[str, Any]  # stored in the model file
+    val_note: str
     choose_by_val: bool  # or else keep the latest epoch
+    _drawn: float = field(default_factory=time.monotonic)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -47,46 +58,62 @@ class Trainer:
             for epoch in range(len(self.state.history), self.recipe.epochs):
                 bar.set_description_str(f"Epoch {epoch + 1}/{self.recipe.epochs}", refresh=False)
                 self._train_epoch(epoch, bar)
-                self._finish_epoch(epoch)
+                metrics = self._score()
+                with deferred_interrupt():
+                    self._finish_epoch(epoch, metrics)
                 pace = (time.monotonic() - started) / max(self.state.step - first_step, 1)
                 self._report(seconds_left=pace * (total - self.state.step))
 
     def _train_epoch(self, epoch: int, bar: tqdm) -> None:
-        state = self.state
+        state, config = self.state, self.optimizer.model.config
         done = state.step - epoch * self.steps_per_epoch
-        plan = epoch_plan(self.train.samples, self.recipe, self.seed, epoch)[done:]
+        plan = epoch_plan(self.train.samples, config, self.recipe, self.seed, epoch)[done:]
         saved = clock = time.monotonic()
-        for count, (views, batch) in enumerate(zip(plan, self.feeder.batches(plan), strict=True), done + 1):
-            # Each step has its own random stream, so there is no generator state to save.
-            torch.manual_seed(np.random.SeedSequence([self.seed, state.step]).generate_state(1)[0])
-            try:
-                losses = self.optimizer.step(*batch, self.recipe.rate_at(state.step, self.steps_per_epoch))
-            except Diverged:
-                names = ", ".join(view.sample.name for view in views)
-                raise GloamError(
-                    f"Training diverged at step {state.step + 1}, on {names}. "
-                    "The saved models are sound. Start a new run with a lower learning_rate in --config."
-                ) from None
-            except torch.OutOfMemoryError as error:
-                raise GloamError(
-                    "The GPU ran out of memory. Start a new run with a lower batch_size in --config."
-                ) from error
-            state.step += 1
-            state.loss_sums = {name: state.loss_sums.get(name, 0) + loss for name, loss in losses.items()}
-            state.seconds += time.monotonic() - clock
-            bar.set_postfix_str(f"loss {sum(state.loss_sums.values()) / count:.3f}", refresh=False)
-            bar.update()
-            if (clock := time.monotonic()) - saved > _SECONDS_BETWEEN_SAVES:
-                self._save_state()
-                saved = clock
+        stopping = False
+        with deferred_interrupt() as interrupted:
+            batches = zip(plan, self.feeder.batches(plan), strict=True)
+            for count, (views, parts) in enumerate(batches, done + 1):
+                self._step(views, parts)
+                state.seconds += time.monotonic() - clock
+                bar.set_postfix_str(f"loss {sum(state.loss_sums.values()) / count:.3f}", refresh=False)
+                bar.update()
+                # All stop after the same step, whichever of them the signal reached.
+                if stopping := any(self.team.gather([interrupted()])):
+                    break
+                clock = time.monotonic()
+                if clock - saved > self.recipe.save_seconds and count < self.steps_per_epoch:
+                    self._save_state()
+                    saved = clock
+            self._save_state()  # before the scoring, which may be long
+        if stopping:
+            terminate()
 
-    def _finish_epoch(self, epoch: int) -> None:
-        model, state = self.optimizer.model, self.state
+    def _step(self, views: Sequence[View], parts: Sequence[Part]) -> None:
+        state = self.state
+        # Each step has its own random stream, so there is no generator state to save.
+        seed = int(np.random.SeedSequence([self.seed, state.step]).generate_state(1)[0])
+        rate = self.recipe.rate_at(state.step, self.steps_per_epoch)
+        try:
+            with memory_explained(self.optimizer.model.device, _memory_remedy(parts)):
+                losses = self.optimizer.step(parts, rate, seed)
+        except Diverged:
+            raise _diverged(
+                f"at step {state.step + 1}, on {', '.join(view.sample.name for view in views)}"
+            ) from None
+        state.step += 1
+        state.loss_sums = {name: state.loss_sums.get(name, 0) + loss for name, loss in losses.items()}
+        if self.board:
+            self.board.add_step(state.step, losses)
+
+    def _score(self) -> Metrics:
+        model = self.optimizer.model
         labels = list(range(len(model.classes)))
-        results = from_model(
-            Detector(model, make_batch=self.feeder.scoring_batch), self.val, dict(enumerate(labels))
-        )
-        metrics = measure(self.val, "val", results, labels)
+        detector = Detector(TorchEngine(model, self.feeder.scoring_batch))
+        results = from_model(detector, self.val, dict(enumerate(labels)), team=self.team)
+        return self.team.from_leader(lambda: measure(match(self.val, results, labels), "val", self.val_note))
+
+    def _finish_epoch(self, epoch: int, metrics: Metrics) -> None:
+        state = self.state
         losses = {name: total / self.steps_per_epoch for name, total in state.loss_sums.items()}
         entry = {
             "epoch": epoch + 1,
@@ -101,18 +128,43 @@ class Trainer:
         state.loss_sums, state.seconds = {}, 0.0
         if not (self.choose_by_val and state.kept_epoch) or metrics["ap"] >= state.kept["val"]["ap"]:
             state.kept_epoch = epoch + 1
-            self.folder.save_best(model, metrics, self.notes | {"epoch": epoch + 1})
+        if self.board:
+            self.board.add_epoch(entry)
+        if not self.folder:
+            return
+        # The state goes last: a run that is killed before it repeats the epoch's end, and all that it wrote.
+        if state.kept is entry:
+            self.folder.save_best(self.optimizer.model, metrics, self.notes | {"epoch": epoch + 1})
+        if epoch + 1 == self.recipe.epochs or time.monotonic() - self._drawn > _SECONDS_BETWEEN_CURVES:
+            self.folder.save_curves(state)
+            self._drawn = time.monotonic()
         self._save_state()
 
     def _report(self, seconds_left: float) -> None:
-        entry = self.state.history[-1]
+        entry, split = self.state.history[-1], f"val ({self.val_note})" if self.val_note else "val"
         log.info(
             f"Epoch {entry['epoch']}/{self.recipe.epochs}: loss {entry['loss']:.3f}, "
-            f"val AP50:95 {100 * entry['val']['ap']:.1f}, AP50 {100 * entry['val']['ap50']:.1f}"
+            f"{split} AP50:95 {100 * entry['val']['ap']:.1f}, AP50 {100 * entry['val']['ap50']:.1f}"
             f"{' (best so far)' if self.choose_by_val and self.state.kept is entry else ''}, "
             f"{tqdm.format_interval(seconds_left)} left"
         )
 
     def _save_state(self) -> None:
-        self.state.scaler = self.optimizer.scaler.state_dict()
-        self.folder.save_state(self.optimizer.model, self.state, self.optimizer.tensors(), self.notes)
+        if not self.optimizer.weights_are_finite():  # a finite loss can still take a step that overflows
+            raise _diverged(f"by step {self.state.step}")
+        if self.folder:
+            self.state.scaler = self.optimizer.scaler.state_dict()
+            self.folder.save_state(self.optimizer.model, self.state, self.optimizer.tensors(), self.notes)
+
+
+def _diverged(where: str) -> GloamError:
+    return GloamError(
+        f"Training diverged {where}. The saved models are sound. Start a new run with a lower learning_rate "
+        "in --config."
+    )
+
+
+def _memory_remedy(parts: Sequence[Part]) -> str:
+    if max(len(part.images.pixels) for part in parts) == 1:
+        return "Even one image at a time is too much: start a new run with a lower short_side in --config."
+    return f"Add --resume --accumulate {2 * len(parts)}, which takes each batch in smaller parts."

@@ -1,16 +1,19 @@
 """One optimiser step, and the state that it carries."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gloam.devices import precision, training_dtype
+from gloam.devices import precision, reuse_freed_memory, training_dtype
 from gloam.model.config import LossConfig
 from gloam.model.htc import HTC
-from gloam.model.structures import Images, Targets, to_device
+from gloam.model.ops.chance import drawing
+from gloam.model.structures import to_device
+from gloam.team import ALONE, Team
+from gloam.training.batches import Part
 from gloam.training.recipe import Recipe
 
 
@@ -19,10 +22,11 @@ class Diverged(Exception):
 
 
 class Optimizer:
-    def __init__(self, model: HTC, recipe: Recipe, loss: LossConfig) -> None:
-        self.model, self._recipe, self._loss = model, recipe, loss
+    def __init__(self, model: HTC, recipe: Recipe, loss: LossConfig, team: Team = ALONE) -> None:
+        reuse_freed_memory()
+        self.model, self._recipe, self._loss, self._team = model, recipe, loss, team
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self._dtype = training_dtype(model.device)
+        self._dtype = training_dtype(model.device) if recipe.mixed_precision else torch.float32
         self.scaler = torch.GradScaler(model.device.type, enabled=self._dtype == torch.float16)
         weights = list(self._weights.values())
         self._inner: torch.optim.Optimizer
@@ -38,30 +42,64 @@ class Optimizer:
             ]
             self._inner = torch.optim.AdamW(groups, fused=True)
 
-    def step(self, images: Images, targets: Targets, rate: float) -> dict[str, float]:
-        """Trains on one batch and returns its losses."""
-        device = self.model.device
-        self._inner.zero_grad()
-        with precision(device, self._dtype):
-            losses = self.model.train().losses(
-                to_device(images, device), to_device(targets, device), self._loss
-            )
-        parts = torch.stack(list(losses.values()))
-        self.scaler.scale(parts.sum()).backward()
+    def step(self, parts: Sequence[Part], rate: float, seed: int) -> dict[str, float]:
+        """Trains on one batch, of which this process has `parts`, and returns the whole batch's losses."""
+        names, losses = self.backward(parts, seed)
         self.scaler.unscale_(self._inner)
-        weights = list(self._weights.values())
-        norm = torch.nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
+        norm = torch.nn.utils.get_total_norm(self._gradients())
         # The step's one wait for the device. A scaler expects overflowing gradients, and skips them itself.
-        readings = torch.cat([parts.detach(), norm[None]]).cpu()
+        readings = torch.cat([losses, norm[None]]).cpu()
         if not (readings[:-1] if self.scaler.is_enabled() else readings).isfinite().all():
             raise Diverged
         if self._recipe.clip_gradients:
-            torch.nn.utils.clip_grads_with_norm_(weights, self._recipe.clip_gradients, norm)
+            torch.nn.utils.clip_grads_with_norm_(self._weights.values(), self._recipe.clip_gradients, norm)
         for group in self._inner.param_groups:
             group["lr"] = rate
         self.scaler.step(self._inner)
         self.scaler.update()
-        return dict(zip(losses, readings[:-1].tolist(), strict=True))
+        return dict(zip(names, readings[:-1].tolist(), strict=True))
+
+    def backward(self, parts: Sequence[Part], seed: int) -> tuple[list[str], Tensor]:
+        """Leaves each weight with the whole batch's gradient. Returns the losses' names and values.
+
+        A loss is a mean over the batch's RoIs, so all parts' RoIs are counted before any part goes backward.
+        """
+        self._inner.zero_grad()
+        *earlier, last = parts
+        with torch.no_grad():
+            counted = [self._forward(part, seed)[2] for part in earlier]
+        names, totals, counts = self._forward(last, seed)
+        counts = self._team.summed(sum(counted, counts)).clamp(min=1)
+
+        def descend(totals: Tensor) -> Tensor:
+            self.scaler.scale((totals / counts).sum()).backward()
+            return totals.detach() / counts
+
+        losses = descend(totals)
+        for part in earlier:
+            losses += descend(self._forward(part, seed)[1])
+        if self._team.size == 1:
+            return names, losses
+        # One exchange of one shape, whatever a member's images held, so that none waits for another.
+        shared = [losses, *self._gradients()]
+        sums = self._team.summed(torch.cat([values.flatten() for values in shared]))
+        for values, summed in zip(shared, sums.split([values.numel() for values in shared]), strict=True):
+            values.copy_(summed.view(values.shape))
+        return names, losses
+
+    def weights_are_finite(self) -> bool:
+        return bool(torch.stack([weight.isfinite().all() for weight in self._weights.values()]).all())
+
+    def _forward(self, part: Part, seed: int) -> tuple[list[str], Tensor, Tensor]:
+        device = self.model.device
+        images, targets = to_device(part.images, device), to_device(part.targets, device)
+        with drawing(seed, part.first, part.batch), precision(device, self._dtype):
+            terms = self.model.train().loss_terms(images, targets, self._loss)
+        totals, counts = (torch.stack(column) * part.counts for column in zip(*terms.values(), strict=True))
+        return list(terms), totals, counts
+
+    def _gradients(self) -> list[Tensor]:
+        return [weight.grad for weight in self._weights.values() if weight.grad is not None]
 
     def tensors(self) -> dict[str, Tensor]:
         """Momenta and the like, named "<weight>/<kind>"."""

@@ -2,6 +2,7 @@
 
 import difflib
 import tomllib
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -22,16 +23,17 @@ class Preset:
 
 
 def _paper(backbone: BackboneName) -> Preset:
-    return Preset(ModelConfig(backbone=backbone, long_side=1388), LossConfig(), Recipe())
+    return Preset(ModelConfig(backbone=backbone, long_side=1388), LossConfig(), Recipe(drop_lookalikes=True))
 
 
 PRESETS = {
     "fast": Preset(
         ModelConfig(
             backbone="dinov2-small",
-            short_side=384,
-            long_side=640,
+            short_side=480,
+            long_side=800,
             antialias=True,
+            feature_dropout=0.2,
             channels=128,
             anchor_scales=(3.0, 5.0),
             finest_roi=64.0,
@@ -39,8 +41,8 @@ PRESETS = {
             mask_channels=64,
             mask_convs=2,
             semantic_convs=2,
-            proposals_per_level=400,
-            proposals=200,
+            proposals=400,
+            voting_iou=0.7,
         ),
         LossConfig(
             anchor_positive_iou=0.6,
@@ -61,6 +63,8 @@ PRESETS = {
             schedule="cosine",
             warmup_steps=200,
             clip_gradients=5.0,
+            second_scale=0.8,
+            drop_lookalikes=True,
             cache_features=True,
         ),
     ),
@@ -76,16 +80,15 @@ def named_preset(name: str) -> Preset:
     return PRESETS[name]
 
 
-def with_file(preset: Preset, path: Path) -> Preset:
-    """Applies a TOML file's [model], [loss] and [recipe] tables."""
+def read_changes(path: Path) -> dict[str, Any]:
+    """A TOML file's [model], [loss] and [recipe] tables."""
     try:
-        changes = tomllib.loads("\n".join(read_lines(path)))
-    except tomllib.TOMLDecodeError as error:
+        return tomllib.loads("\n".join(read_lines(path)))
+    except (ValueError, RecursionError) as error:
         raise GloamError(f"{path} is not valid TOML: {error}. Correct it.") from error
-    return with_changes(preset, changes, str(path))
 
 
-def with_changes(preset: Preset, changes: dict[str, Any], origin: str) -> Preset:
+def with_changes(preset: Preset, changes: Mapping[str, Any], origin: str) -> Preset:
     for table, values in changes.items():
         if table not in (field.name for field in fields(preset)) or not isinstance(values, dict):
             raise GloamError(

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from gloam.model.config import STRICT, Fraction
@@ -15,7 +15,7 @@ _DROPS = (8 / 12, 11 / 12)  # HTC's twelve-epoch schedule, stretched to the leng
 
 @dataclass(frozen=True, config=STRICT)
 class Recipe:
-    """The defaults are the paper's."""
+    """The defaults are the paper's. They also fill in for settings that a stored run is too old to have."""
 
     epochs: PositiveInt = 10
     least_epoch_images: PositiveInt = 1  # a smaller set is shown several times in each epoch
@@ -26,7 +26,12 @@ class Recipe:
     schedule: Literal["steps", "cosine"] = "steps"
     warmup_steps: NonNegativeInt = 500
     clip_gradients: PositiveFloat | None = None
+    mixed_precision: bool = True  # where the device multiplies 16-bit numbers in hardware
     flip: Fraction = 0.5
+    second_scale: Annotated[float, Field(ge=0.25, le=2)] = 1.0  # of half the pictures shown
+    weather: Fraction = 0.0  # the share of pictures shown under one of `gloam stress`'s challenges
+    drop_lookalikes: bool = False  # train images that look the same as a val or test image
+    save_seconds: NonNegativeFloat = 300.0  # between saves of the run's state within an epoch
     cache_features: bool = False
 
     def for_fine_tuning(self) -> "Recipe":

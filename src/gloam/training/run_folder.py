@@ -6,7 +6,7 @@ import logging.handlers
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from gloam.console import log
+from gloam.data.training_splits import TrainingSplits
 from gloam.defaults import METRICS_NAME
 from gloam.errors import GloamError
 from gloam.evaluation.scores import Metrics
@@ -24,14 +25,19 @@ from gloam.files import (
     check_version,
     output_folder,
     read_json,
-    replacing,
+    read_lines,
+    remove_scratch,
     write_json,
+    write_lines,
 )
+from gloam.interrupts import STOPS
 from gloam.model.htc import HTC
+from gloam.report.curves import write_curves
 from gloam.weights.model_file import MODEL_NAME, load_model, save_model
+from gloam.wording import differences
 
 FORMAT_VERSION = 1
-_LOCK = ".lock"
+_LOCK, _SPLIT = ".lock", "split.json"
 _SETTINGS, _STATE, _HISTORY, _LOG = "settings.json", "last.safetensors", "log.jsonl", "train.log"
 
 
@@ -49,6 +55,17 @@ class Progress:
         return self.history[self.kept_epoch - 1]
 
 
+class _QuietFile(logging.FileHandler):
+    """On a full disk it is the checkpoint's error that users need, not a traceback for each note."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        pass
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
+
 @contextmanager
 def open_run(out: PathLike | None, resume: bool) -> Iterator["RunFolder"]:
     """Without `out`, resuming means the run in runs/ that was touched last."""
@@ -60,12 +77,14 @@ def open_run(out: PathLike | None, resume: bool) -> Iterator["RunFolder"]:
         try:
             with folder.recording():
                 yield folder
-        except KeyboardInterrupt:
+        except STOPS:
             log.warning("Interrupted. To continue, repeat the command with --resume, for the run in %s", path)
             raise
 
 
 class RunFolder:
+    """Of a team, only the leader opens it, so the machines need share no disk."""
+
     def __init__(self, path: Path, resume: bool) -> None:
         self.path, self._resume = path, resume
         self.model_file = self.path / MODEL_NAME
@@ -95,15 +114,20 @@ class RunFolder:
             ) from error
         with lock:
             self._check_free()
-            if (self.path / _SETTINGS).exists():
-                self._check_same(json.loads(json.dumps(settings)))
+            if stored := self.stored_settings():
+                self._check_same(stored, json.loads(json.dumps(settings)))
+            remove_scratch(self.path)
             yield
 
-    def begin(self, settings: Mapping[str, Any]) -> None:
-        write_json(self.path / _SETTINGS, {"format_version": FORMAT_VERSION, **settings}, indent=2)
-        file = logging.FileHandler(self.path / _LOG, encoding="utf-8", errors="backslashreplace")
+    def begin(self, settings: Mapping[str, Any], splits: TrainingSplits) -> None:
+        write_json(
+            self.path / _SETTINGS, {"format_version": FORMAT_VERSION, **settings}, indent=2, durable=True
+        )
+        file = _QuietFile(self.path / _LOG, encoding="utf-8", errors="backslashreplace")
         file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         self._notes.setTarget(file)
+        if splits.exposure.held_out:
+            self._save_split(splits)
 
     def load_state(self) -> tuple[HTC, Progress, dict[str, Tensor]] | None:
         """The model, how far it has come, and the optimiser's tensors."""
@@ -115,18 +139,27 @@ class RunFolder:
                 )
             return None
         model, notes, extras = load_model(self.path / _STATE)
-        return model, Progress(**notes["progress"]), extras
+        progress, history = Progress(**notes["progress"]), self.path / _HISTORY
+        # A kill may have come between the state and its history.
+        if not history.exists() or len(read_lines(history)) != len(progress.history):
+            self._save_history(progress)
+        return model, progress, extras
 
     def save_state(
         self, model: HTC, progress: Progress, optimizer: Mapping[str, Tensor], notes: Mapping[str, Any]
     ) -> None:
         save_model(model, self.path / _STATE, {**notes, "progress": asdict(progress)}, optimizer)
-        with replacing(self.path / _HISTORY) as scratch:
-            scratch.write_text("".join(json.dumps(entry) + "\n" for entry in progress.history))
+        self._save_history(progress)
+
+    def _save_history(self, progress: Progress) -> None:
+        write_lines(self.path / _HISTORY, map(json.dumps, progress.history))
+
+    def save_curves(self, progress: Progress) -> None:
+        write_curves(self.path / "curves.png", progress.history)
 
     def save_best(self, model: HTC, metrics: Metrics, notes: Mapping[str, Any]) -> None:
         save_model(model, self.model_file, notes)
-        write_json(self.path / METRICS_NAME, metrics, indent=2)
+        write_json(self.path / METRICS_NAME, metrics, indent=2, durable=True)
 
     def _check_free(self) -> None:
         if (self.path / _SETTINGS).exists():
@@ -137,25 +170,31 @@ class RunFolder:
         elif any(self.path.glob("[!.]*")):
             raise GloamError(f"{self.path} is not empty, and holds no run to resume. Choose another --out.")
 
-    def _check_same(self, settings: Mapping[str, Any]) -> None:
-        file = self.path / _SETTINGS
+    def stored_settings(self) -> dict[str, Any] | None:
+        if not (file := self.path / _SETTINGS).exists():
+            return None
         stored = read_json(file)
-        if not isinstance(stored, dict) or "format_version" not in stored:
+        if (
+            not isinstance(stored, dict)
+            or not {"format_version", "model", "loss", "recipe", "masks"} <= stored.keys()
+        ):
             raise GloamError(f"{file} is not from a gloam run. Choose another --out.")
         check_version(file, stored.pop("format_version"), FORMAT_VERSION)
-        before, now = _flat(stored), _flat(settings)
-        # Only the stored keys, so that a later release may add settings.
-        if changes := [
-            f"{key} was {value}, now {now.get(key)}" for key, value in before.items() if now.get(key) != value
-        ]:
+        return stored
+
+    def _save_split(self, splits: TrainingSplits) -> None:
+        """For people and other tools: gloam itself finds the images again by their fingerprints."""
+        names = {
+            name: list(
+                dict.fromkeys(sample.path.name if sample.video else sample.name for sample in part.samples)
+            )
+            for name, part in (("train", splits.train), ("val", splits.val))
+        }
+        write_json(self.path / _SPLIT, {"seed": splits.exposure.seed, **names}, indent=2)
+
+    def _check_same(self, stored: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+        if changes := differences(stored, settings):
             raise GloamError(
                 f"Cannot resume {self.path}: {'; '.join(changes)}. Repeat the first command with --resume, "
                 "or start a new run with --init and another --out."
             )
-
-
-def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat

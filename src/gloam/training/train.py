@@ -1,30 +1,37 @@
 """From a user's request to a trained model."""
 
-import hashlib
-from dataclasses import asdict, dataclass, replace
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 import torch
 
 from gloam.console import log, some_of
 from gloam.data.dataset import Dataset
 from gloam.data.formats import open_dataset
-from gloam.data.splits import Exposure, TrainingSplits, for_training
-from gloam.defaults import MaskSource
+from gloam.data.leaks import Exposure
+from gloam.data.splits import split_note
+from gloam.data.training_splits import TrainingSplits, for_training
+from gloam.defaults import MaskSource, Tile
 from gloam.devices import choose_device
 from gloam.errors import GloamError
+from gloam.evaluation.brightness import with_brightness
 from gloam.evaluation.scores import Metrics
 from gloam.files import PathLike
 from gloam.hub import load_pretrained
+from gloam.interrupts import orderly_termination
 from gloam.masks.labelling import with_masks
 from gloam.model.htc import HTC
+from gloam.team import Team, joined
+from gloam.training.board import Board
+from gloam.training.choices import Changes, Choices
 from gloam.training.feeding import Feeder
 from gloam.training.loop import Trainer
 from gloam.training.optimizer import Optimizer
-from gloam.training.presets import Preset, named_preset, with_changes, with_file
-from gloam.training.run_folder import Progress, open_run
-from gloam.weights.model_file import load_model
+from gloam.training.presets import Preset
+from gloam.training.run_folder import Progress, RunFolder, open_run
+from gloam.weights.model_file import MODEL_NAME, load_model, weights_digest
 from gloam.weights.transfer import transfer
 
 
@@ -49,94 +56,92 @@ def train(
     epochs: int | None = None,
     masks: MaskSource = "auto",
     init: PathLike | None = None,
-    config: PathLike | None = None,
+    config: PathLike | Changes | None = None,
+    tile: Tile = None,
+    stride: int = 1,
     seed: int = 0,
     resume: bool = False,
+    accumulate: int = 1,
+    tensorboard: bool = False,
     device: str | None = None,
 ) -> Run:
     """Trains a detector on `data`, scoring it on val after each epoch. The options are `gloam train`'s."""
     if not 0 <= seed < 2**32:
         raise GloamError(f"The seed must lie between 0 and {2**32 - 1}, not at {seed}.")
-    where = choose_device(device)
+    if accumulate < 1:
+        raise GloamError(f"A batch is taken in one part or more, not in {accumulate}. Raise --accumulate.")
     source, source_notes, _ = (None, {}, {}) if init is None else load_model(init)
-    plan = _choose_preset(preset, source, config, epochs, masks)
-    with (
-        open_run(out, resume) as folder,
-        torch.random.fork_rng(devices=[where] if where.type == "cuda" else []),
-    ):
-        splits = for_training(open_dataset(data), seed, Exposure.from_notes(source_notes))
+    with orderly_termination(), joined(choose_device(device)) as (team, where), ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[where] if where.type == "cuda" else []))
+        folder = stack.enter_context(open_run(out, resume)) if team.leads else None
+        board = Board(folder.path) if tensorboard and folder else None
+        path, stored_settings = team.from_leader(lambda: _place_and_settings(folder))
+        dataset = open_dataset(data, stride=stride)
+        choices = Choices(preset, config, epochs, masks, tile)
+        plan, options = choices.plan(source.config if source else None, stored_settings, dataset.classes)
+        splits = for_training(dataset, seed, Exposure.from_notes(source_notes), plan.recipe.drop_lookalikes)
         _describe(splits)
         settings = {
-            "data": {
-                name: _fingerprint(part) for name, part in (("train", splits.train), ("val", splits.val))
-            },
+            "data": {"train": splits.train.signature(), "val": splits.val.signature()},
             "classes": splits.train.classes,
-            "init": None if source is None else _weights_digest(source),
+            "init": None if source is None else weights_digest(source),
             "masks": masks,
             "seed": seed,
             **asdict(plan),
+            **options,
         }
-        with folder.claimed(settings):
-            torch.manual_seed(seed)
-            model, state, momenta = folder.load_state() or (
-                _first_model(plan, splits.train, source),
-                Progress(),
-                {},
+        _check_team(team, settings, plan.recipe.batch_size)
+        if folder:
+            stack.enter_context(folder.claimed(settings))
+        torch.manual_seed(seed)
+        model, state, momenta = team.from_leader(
+            lambda: (
+                (folder and folder.load_state()) or (_first_model(plan, splits.train, source), Progress(), {})
             )
-            if len(state.history) < plan.recipe.epochs:
-                needs_masks = plan.model.mask_heads or plan.model.semantic_branch
-                labelled = with_masks(splits.train, masks if needs_masks else "none", where)
-                optimizer = Optimizer(model.place(where), plan.recipe, plan.loss)
-                optimizer.restore(momenta, state.scaler)
-                feeder = Feeder(model, plan.recipe)
-                feeder.prepare(labelled, splits.val)
-                folder.begin(settings)
-                log.info(
-                    "Training %s on %s from step %d, in %s",
-                    plan.model.backbone,
-                    where,
-                    state.step,
-                    folder.path,
-                )
-                Trainer(
-                    optimizer=optimizer,
-                    feeder=feeder,
-                    train=labelled,
-                    val=splits.val,
-                    recipe=plan.recipe,
-                    seed=seed,
-                    folder=folder,
-                    state=state,
-                    notes=splits.exposure.to_notes(),
-                    choose_by_val=splits.val_can_choose,
-                ).run()
-    return Run(folder.path, folder.model_file, state.kept["epoch"], state.kept["val"])
-
-
-def _choose_preset(
-    name: str | None, source: HTC | None, config: PathLike | None, epochs: int | None, masks: MaskSource
-) -> Preset:
-    if masks not in get_args(MaskSource):
-        raise GloamError(f"There is no mask source '{masks}'. Choose from {', '.join(get_args(MaskSource))}.")
-    plan = named_preset(
-        name or ("fast" if source is None or source.config.backbone == "dinov2-small" else "paper")
-    )
-    if source is not None:  # the preset then gives only the way to train
-        plan = replace(plan, model=source.config, recipe=plan.recipe.for_fine_tuning())
-    if config is not None:
-        plan = with_file(plan, Path(config))
-    if source is not None and plan.model.backbone != source.config.backbone:
-        raise GloamError(f"{config} changes the backbone of the --init model. Leave one of the two out.")
-    if epochs is not None:
-        plan = with_changes(plan, {"recipe": {"epochs": epochs}}, "--epochs")
-    if masks in ("sam", "box") and not (plan.model.mask_heads or plan.model.semantic_branch):
-        raise GloamError(
-            f"--masks {masks} has no use in a model without mask heads. Set mask_heads in --config."
         )
-    model = replace(plan.model, semantic_classes=None)  # semantic maps are made from the objects' masks
-    return replace(
-        plan, model=replace(model, mask_heads=False, semantic_branch=False) if masks == "none" else model
-    )
+        if len(state.history) < plan.recipe.epochs:
+            needs_masks = plan.model.mask_heads or plan.model.semantic_branch
+            labelled = with_masks(splits.train, masks if needs_masks else "none", where, team)
+            optimizer = Optimizer(model.place(where), plan.recipe, plan.loss, team)
+            optimizer.restore(momenta, state.scaler)
+            del momenta  # a second copy of the optimiser's state
+            feeder = Feeder(model, plan.recipe, team, accumulate)
+            feeder.prepare(labelled, splits.val)
+            if folder:
+                folder.begin(settings, splits)
+            devices = where if team.size == 1 else f"{team.size} x {where.type}"
+            log.info("Training %s on %s from step %d, in %s", plan.model.backbone, devices, state.step, path)
+            Trainer(
+                optimizer=optimizer,
+                feeder=feeder,
+                train=labelled,
+                val=with_brightness(splits.val, team),
+                recipe=plan.recipe,
+                seed=seed,
+                team=team,
+                folder=folder,
+                state=state,
+                board=board,
+                notes=splits.exposure.to_notes(),
+                val_note=split_note(dataset, "val", splits.exposure, stride),
+                choose_by_val=splits.val_can_choose,
+            ).run()
+        # From the leader, so that no process returns before the model is written.
+        return team.from_leader(lambda: Run(path, path / MODEL_NAME, state.kept["epoch"], state.kept["val"]))
+
+
+def _place_and_settings(folder: RunFolder | None) -> tuple[Path, dict[str, Any] | None]:
+    assert folder is not None
+    return folder.path, folder.stored_settings()
+
+
+def _check_team(team: Team, settings: dict[str, Any], batch_size: int) -> None:
+    if team.size > batch_size:
+        raise GloamError(
+            f"{team.size} processes cannot share a batch of {batch_size} images. Start fewer, or raise "
+            "batch_size under [recipe] in --config."
+        )
+    team.check_same(lambda: settings)
 
 
 def _first_model(plan: Preset, dataset: Dataset, source: HTC | None) -> HTC:
@@ -159,21 +164,3 @@ def _describe(splits: TrainingSplits) -> None:
                 *(len(unusable), name, "are left out" if name == "train" else "cannot be found"),
                 some_of(list(dict.fromkeys(unusable)), 50),
             )
-
-
-def _fingerprint(dataset: Dataset) -> str:
-    """Changes with any image or label, but not when the data is moved."""
-    digest = hashlib.sha256()
-    for sample in dataset.samples:
-        labels = [
-            (instance.box, instance.label, instance.crowd, instance.mask) for instance in sample.instances
-        ]
-        digest.update(repr((sample.digest, labels)).encode())
-    return f"{len(dataset.samples)} images ({digest.hexdigest()[:12]})"
-
-
-def _weights_digest(model: HTC) -> str:
-    digest = hashlib.sha256()
-    for tensor in model.state_dict().values():
-        digest.update(tensor.numpy().tobytes())
-    return digest.hexdigest()[:12]

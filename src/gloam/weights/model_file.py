@@ -1,5 +1,6 @@
 """The model file: safetensors, with the configuration and class names as JSON in its header."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -13,15 +14,16 @@ from torch import Tensor
 
 from gloam.defaults import DEFAULT_MODEL
 from gloam.errors import GloamError
-from gloam.files import PathLike, check_version, replacing
+from gloam.files import PathLike, check_version, replacing, scratch_folder
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
 from gloam.weights.trunk import published_checksum, published_trunk
 
 FORMAT_VERSION = 1
 MODEL_NAME = "model.safetensors"
+XML_NAME = "model.xml"
 DEFAULT_FILE = Path(__file__).with_name("default.safetensors")
-_HEADER_KEY = "gloam"
+HEADER_KEY = "gloam"
 _EXTRA = "extra."
 _TRUNK = "trunk_sha256"
 
@@ -51,17 +53,18 @@ def save_thin_model(model: HTC, path: Path, notes: Mapping[str, Any]) -> None:
     )
 
 
+def header_text(model: HTC, entries: Mapping[str, Any]) -> str:
+    header = {"format_version": FORMAT_VERSION, "config": asdict(model.config), "classes": model.classes}
+    return json.dumps(header | dict(entries))
+
+
 def _write(path: Path, model: HTC, tensors: Mapping[str, Tensor], entries: Mapping[str, Any]) -> None:
-    header = {
-        "format_version": FORMAT_VERSION,
-        "config": asdict(model.config),
-        "classes": model.classes,
-        **entries,
-    }
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with replacing(path) as scratch:
+    # safetensors makes a scratch file of its own, which a kill must leave where `remove_scratch` finds it.
+    with replacing(path, durable=True) as scratch, scratch_folder(path.parent) as folder:
         try:
-            save_file(plain, scratch, {_HEADER_KEY: json.dumps(header)})
+            save_file(plain, folder / MODEL_NAME, {HEADER_KEY: header_text(model, entries)})
+            (folder / MODEL_NAME).replace(scratch)
         except SafetensorError as error:
             raise GloamError(f"Cannot write {path} ({error}). Free some disk space.") from error
 
@@ -69,12 +72,14 @@ def _write(path: Path, model: HTC, tensors: Mapping[str, Tensor], entries: Mappi
 def load_model(source: PathLike) -> StoredModel:
     """`source` is a model file, a run folder that holds one, or "default". The model is on the CPU."""
     source = DEFAULT_FILE if source == DEFAULT_MODEL else source
+    if exported_file(source):
+        raise GloamError(f"{source} is an export, which only detects. Use the model that it was made from.")
     path = Path(source, MODEL_NAME) if Path(source).is_dir() else Path(source)
     if not path.is_file():
         raise GloamError(f"There is no model at {path}. Check the path, or make one with 'gloam train'.")
     try:
         with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})[_HEADER_KEY])
+            header = json.loads((file.metadata() or {})[HEADER_KEY])
             check_version(path, header["format_version"], FORMAT_VERSION)
             # Copied out of the memory map, so that the file may be replaced while the model is in use.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
@@ -92,6 +97,27 @@ def load_model(source: PathLike) -> StoredModel:
             else "Use the model.safetensors of a run or of 'gloam import', or copy the file again."
         )
         raise GloamError(f"{path} is not a gloam model, or is damaged. {remedy}") from error
+
+
+def exported_file(source: PathLike | None) -> Path | None:
+    """The ONNX file or OpenVINO XML file that `source` names, if it names one."""
+    if source is None or source == DEFAULT_MODEL:
+        return None
+    file = Path(source, XML_NAME) if Path(source).is_dir() else Path(source)
+    if not file.is_file():
+        return None
+    with file.open("rb") as content:
+        start = content.read(9)
+    # ONNX opens with its version's tag. So may safetensors by chance, but its JSON follows eight bytes in.
+    is_onnx = start.startswith(b"\x08") and not start.endswith(b"{")
+    return file if is_onnx or file.suffix.lower() in (".onnx", ".xml") else None
+
+
+def weights_digest(model: HTC) -> str:
+    digest = hashlib.sha256()
+    for tensor in model.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()[:12]
 
 
 def blank_model(config: ModelConfig, classes: list[str]) -> HTC:

@@ -1,7 +1,7 @@
 """The values inside a COCO file, as tools really write them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,20 +14,23 @@ _POLYGON_REACH = 10  # in image sides; drawing a polygon takes memory in proport
 
 
 @contextmanager
-def reading(path: Path, entry: str) -> Iterator[None]:
-    """Turns a malformed entry into an error that names it."""
+def reading(path: Path, entry: str | Callable[[], str]) -> Iterator[None]:
+    """Turns a malformed entry into an error that names it. A long loop names it by a function."""
     try:
         yield
-    except KeyError as error:
-        raise GloamError(f"{path}: {entry} has no {error}. Add it, or export the file again.") from error
-    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+    except (KeyError, ValueError, TypeError, AttributeError, OverflowError) as error:
+        fault = (
+            f"has no {error}. Add it" if isinstance(error, KeyError) else f"is malformed: {error}. Correct it"
+        )
         raise GloamError(
-            f"{path}: {entry} is malformed: {error}. Correct it, or export the file again."
+            f"{path}: {entry() if callable(entry) else entry} {fault}, or export the file again."
         ) from error
 
 
 def identifier(value: Any) -> Id:
     """1, 1.0 and "1" are the same id."""
+    if type(value) is int:
+        return value
     if not isinstance(value, int | float | str):
         raise TypeError(f"{value!r} is not an id")
     with suppress(ValueError):
@@ -45,7 +48,7 @@ def number(value: Any) -> float:
 def bbox(value: Any) -> list[float]:
     if not isinstance(value, list) or len(value) != 4:
         raise ValueError(f"bbox must be [left, top, width, height], not {value!r}")
-    return [number(part) for part in value]
+    return list(map(number, value))
 
 
 def segmentation(value: Any, width: int, height: int) -> rle.Segmentation | None:

@@ -1,5 +1,6 @@
 """Reading COCO labels, with or without masks."""
 
+import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,29 +10,27 @@ from typing import Any
 from gloam import rle
 from gloam.console import progress, some_of
 from gloam.data.coco import fields
-from gloam.data.coco.layout import annotation_files, image_folders, split_in, split_of
-from gloam.data.dataset import Dataset, Id, Instance, Sample
-from gloam.errors import GloamError
-from gloam.media.images import read_header
+from gloam.data.coco.layout import image_folders, split_of
+from gloam.data.dataset import Dataset, Id, Instance, Sample, Video, split_in
+from gloam.data.problems import Kind, Problems
+from gloam.data.sizes import label_frame
 from gloam.media.orientation import Header, upright_box, upright_pixels
+from gloam.media.video import is_video
 
 
-def read(path: Path, need_images: bool) -> Dataset | None:
-    """None if `path` is a folder without COCO files."""
-    files = annotation_files(path)
-    if not files:
-        return None
+def read(source: Path, files: Mapping[Path, dict[str, Any]], problems: Problems) -> Dataset:
+    """`files` are `annotation_files(source)`."""
     classes: dict[str, int] = {}  # by name, since each split's file may number them its own way
     samples = []
     for file, content in files.items():
         names = fields.category_names(file, content)
         categories = {key: classes.setdefault(name, len(classes)) for key, name in names.items()}
-        samples += _read_file(file, content, categories, need_images)
-    return Dataset(path, tuple(classes), tuple(samples))
+        samples += _read_file(file, content, categories, problems)
+    return Dataset(source, tuple(classes), tuple(samples))
 
 
 def _read_file(
-    file: Path, content: dict[str, Any], categories: Mapping[Id, int], need_images: bool
+    file: Path, content: dict[str, Any], categories: Mapping[Id, int], problems: Problems
 ) -> list[Sample]:
     annotations = defaultdict(list)
     for position, annotation in enumerate(content["annotations"], 1):
@@ -40,33 +39,53 @@ def _read_file(
 
     folders, file_split = image_folders(file), split_of(file)
     samples: dict[Id, Sample] = {}
+    videos: dict[Path, Video] = {}
     for position, image in enumerate(progress(content["images"], f"Reading {file.name}"), 1):
         with fields.reading(file, f"image number {position}"):
             key, name = fields.identifier(image["id"]), image["file_name"].replace("\\", "/")
             if key in samples:
-                raise ValueError(f"its id {key} is also that of {samples[key].name}")
-            path = _find_image(file, name, image.get("path"), folders)
-            if path is None and need_images:
-                raise GloamError(
-                    f"{file} lists the image {name}, which is not in {some_of(folders)}. "
-                    "Put the images beside the file, or in images/ next to it."
+                message = (
+                    f"{file}: the id {key} of {name} is also that of {samples[key].name}. Give each its own."
                 )
-            header = _label_frame(file, image, path)
+                problems.add(Kind.UNREADABLE_LABELS, file, message)
+                continue
+            path = _find_image(file, name, image.get("path"), folders)
+            stated = tuple(int(fields.number(image.get(side) or 0)) for side in ("width", "height"))
+            if path is None:
+                problems.add(
+                    Kind.MISSING_IMAGE,
+                    folders[0] / name,
+                    f"{file} lists the image {name}, which is not in {some_of(folders)}. "
+                    "Put the images beside the file, or in images/ next to it.",
+                )
+            video, frame = None, 0
+            if path and is_video(path):  # as `gloam masks` and `gloam detect` write a frame
+                video = videos.setdefault(path, Video(path, str(image.get("sequence") or path.name)))
+                frame = int(image["frame"])
+            header = label_frame(file, (stated[0], stated[1]), None if video else path, problems)
             split = split_in(str(image["split"])) if image.get("split") else file_split
             if image.get("split") and split is None:
                 raise ValueError(f"its split '{image['split']}' is not train, val or test")
             conditions = {column: str(value) for column, value in (image.get("conditions") or {}).items()}
         instances = []
         for number, annotation in annotations.pop(key, ()):
-            with fields.reading(file, f"annotation number {number} (of {name})"):
+            with (
+                problems.guard(Kind.UNREADABLE_LABELS, file),
+                fields.reading(file, f"annotation number {number} (of {name})"),
+            ):
                 instances.append(_instance(annotation, categories, header))
         size = header.width, header.height
         path = path or folders[0] / name
-        samples[key] = Sample(path, name, key, *size, tuple(instances), categories, split, conditions)
+        samples[key] = Sample(
+            path, name, key, *size, tuple(instances), categories, split, conditions, video, frame
+        )
     if annotations:
-        raise GloamError(
+        problems.add(
+            Kind.UNREADABLE_LABELS,
+            file,
             f"{file} has annotations for image ids that are not among its images: "
-            f"{some_of(list(annotations))}. Add the images, or remove those annotations."
+            f"{some_of(list(annotations))}. Add the images, or remove those annotations.",
+            boxes=sum(map(len, annotations.values())),
         )
     return list(samples.values())
 
@@ -75,26 +94,7 @@ def _find_image(file: Path, name: str, written_path: Any, folders: list[Path]) -
     places = [folder / name for folder in folders]
     if isinstance(written_path, str):
         places.insert(0, file.parent / written_path)
-    return next((place for place in places if place.is_file()), None)
-
-
-def _label_frame(file: Path, image: dict[str, Any], path: Path | None) -> Header:
-    """The upright size, and the EXIF turn that the labels still need.
-
-    Labels are taken to be upright, unless the stated size fits only the stored pixels.
-    """
-    if path is None:
-        return Header(int(fields.number(image["width"])), int(fields.number(image["height"])), 1)
-    header = read_header(path)
-    stated = tuple(int(fields.number(image.get(side) or 0)) for side in ("width", "height"))
-    if not all(stated) or stated == (header.width, header.height):
-        return header._replace(orientation=1)
-    if header.orientation >= 5 and stated == (header.height, header.width):
-        return header
-    raise GloamError(
-        f"{file} says that {path} is {stated[0]}x{stated[1]}, but it is {header.width}x{header.height}, so "
-        "its boxes would not fit. Use the image that was labelled, or correct the size and the boxes."
-    )
+    return next((place for place in places if os.path.isfile(place)), None)
 
 
 def _instance(annotation: dict[str, Any], categories: Mapping[Id, int], header: Header) -> Instance:
@@ -107,10 +107,14 @@ def _instance(annotation: dict[str, Any], categories: Mapping[Id, int], header: 
         left, top, width, height = rle.bounds(rle.from_coco(mask, *size))
     else:
         left, top, width, height = fields.bbox(annotation["bbox"])
+    difficult = bool(fields.number(annotation.get("difficult") or 0))
+    # To CVAT, iscrowd says only that the mask is RLE.
+    from_cvat = isinstance(mask, dict) and "occluded" in (annotation.get("attributes") or ())
     instance = Instance(
         box=upright_box((left, top, left + width, top + height), header),
         label=categories[category],
-        crowd=bool(fields.number(annotation.get("iscrowd") or 0)),
+        crowd=bool(fields.number(annotation.get("iscrowd") or 0)) and not (difficult or from_cvat),
+        difficult=difficult,
         mask=mask,
         model_labelled=annotation.get("model_labelled_mask") is True or "score" in annotation,
         area=None if annotation.get("area") is None else fields.number(annotation["area"]),

@@ -6,7 +6,9 @@ from typing import Any
 
 from gloam.console import log, some_of
 from gloam.data.coco.fields import is_data_set
-from gloam.data.dataset import split_name
+from gloam.data.dataset import TRAIN_AND_VAL, UNSPLIT, split_in, split_of_folder
+from gloam.data.problems import Kind, Problems
+from gloam.defaults import DETECTIONS_NAME
 from gloam.errors import GloamError
 from gloam.files import read_json
 
@@ -14,7 +16,7 @@ GENERATOR = "gloam"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 
 
-def annotation_files(path: Path) -> dict[Path, dict[str, Any]]:
+def annotation_files(path: Path, problems: Problems) -> dict[Path, dict[str, Any]]:
     """The file itself, or a folder's one file for each split, with their content."""
     if path.is_file():
         if not is_data_set(content := read_json(path)):
@@ -27,20 +29,28 @@ def annotation_files(path: Path) -> dict[Path, dict[str, Any]]:
     nearby = sorted([*path.glob("[!.]*.[jJ][sS][oO][nN]"), *path.glob("[!.]*/[!.]*.[jJ][sS][oO][nN]")])
     found = {file: content for file in nearby if (content := _labels_in(file))}
     # A file from `gloam masks`, saved beside its source, is not more labels.
-    covered = {split_of(file) for file, content in found.items() if not _written_by_gloam(content)}
+    covered = {split_of(file) for file, content in found.items() if not written_by_gloam(content)}
     found = {
         file: content
         for file, content in found.items()
-        if not (_written_by_gloam(content) and covered and split_of(file) in {*covered, None})
+        if not (written_by_gloam(content) and covered and split_of(file) in {*covered, None})
     }
-    chosen = {file: content for file, content in found.items() if split_of(file)} or found
+    if any(TRAIN_AND_VAL not in file.stem and split_of(file) == "train" for file in found):
+        found = {file: content for file, content in found.items() if TRAIN_AND_VAL not in file.stem}
+    chosen = {
+        file: content for file, content in found.items() if split_of(file) or UNSPLIT in file.stem
+    } or found
     if len({split_of(file) for file in chosen}) < len(chosen):
         raise GloamError(
             f"{path} holds several COCO files ({some_of(list(chosen))}). Give one file as DATA, or keep "
             "one for each split with train, val or test in its name."
         )
-    if unused := [file for file in found if file not in chosen]:
-        log.warning("Not reading %s: no split in the name", some_of(unused))
+    for file in sorted(found.keys() - chosen.keys()):
+        problems.add(
+            Kind.UNREAD_LABELS,
+            file,
+            f"Not reading {file}: no split in the name. Put train, val or test in it.",
+        )
     return chosen
 
 
@@ -61,22 +71,13 @@ def _labels_in(file: Path) -> dict[str, Any] | None:
         return None
     entries = content["annotations"]
     scored = all(isinstance(entry, dict) and "score" in entry for entry in entries)
-    return None if scored and _written_by_gloam(content) else content  # detections are not truth
+    scored = scored and bool(entries or file.name == DETECTIONS_NAME)
+    return None if scored and written_by_gloam(content) else content  # detections are not truth
 
 
 def split_of(file: Path) -> str | None:
     """From a word of the file's name (instances_val2017.json), or from its folder (valid/)."""
-    return split_in(file.stem) or _folder_split(file.absolute().parent)
-
-
-def split_in(name: str) -> str | None:
-    """The last word of a name that stands for a split."""
-    named = [split for split in map(split_name, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)) if split]
-    return named[-1] if named else None
-
-
-def _folder_split(folder: Path) -> str | None:
-    return split_name(re.sub(r"\d{4}$", "", folder.name))  # with or without COCO's year
+    return split_in(file.stem.replace(TRAIN_AND_VAL, "train")) or split_of_folder(file.absolute().parent)
 
 
 def image_folders(file: Path) -> list[Path]:
@@ -90,7 +91,7 @@ def image_folders(file: Path) -> list[Path]:
         folder
         for base in bases
         for folder in base.glob("*/")
-        if folder.name in own_names or (_folder_split(folder) or "") == split_of(file)
+        if folder.name in own_names or (split_of_folder(folder) or "") == split_of(file)
     ]
     same_split.sort(key=lambda folder: folder.name not in own_names)
     return [
@@ -104,5 +105,5 @@ def _subfolders(folder: Path, names: set[str]) -> list[Path]:
     return sorted(entry for entry in folder.glob("*/") if entry.name.lower() in names)
 
 
-def _written_by_gloam(content: dict[str, Any]) -> bool:
+def written_by_gloam(content: dict[str, Any]) -> bool:
     return isinstance(content.get("info"), dict) and content["info"].get("generator") == GENERATOR

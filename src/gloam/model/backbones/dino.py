@@ -5,10 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gloam.model.backbones.vit import PATCH, WIDTH, VisionTransformer, from_published
-from gloam.model.layers import PixelNorm
+from gloam.model.convolution import Conv
+from gloam.model.layers import ChannelDropout, PixelNorm
 
 _TAPS = (5, 9, 12)
-_STRIDE = 16
+FROZEN_STRIDE = 16
 _COARSE, _FINE = 192, 64
 
 
@@ -17,17 +18,15 @@ class DinoBackbone(nn.Module):
     strides = (8, 16, 32)
     repository = "facebook/dinov2-small"
 
-    def __init__(self) -> None:
+    def __init__(self, dropout: float) -> None:
         super().__init__()
         self.trunk = VisionTransformer(_TAPS).requires_grad_(False)
         self.project = nn.Sequential(
-            nn.Dropout2d(0.1),  # frozen features barely vary between epochs, so the heads would memorise them
+            ChannelDropout(dropout),  # frozen features never vary, so the heads would memorise them
             nn.Conv2d(len(_TAPS) * WIDTH, _COARSE, 1),
             PixelNorm(_COARSE),
         )
-        self.context = nn.Sequential(
-            nn.Conv2d(_COARSE, _COARSE, 3, padding=1), nn.GELU(), nn.Conv2d(_COARSE, _COARSE, 1)
-        )
+        self.context = nn.Sequential(Conv(_COARSE, _COARSE, 3), nn.GELU(), nn.Conv2d(_COARSE, _COARSE, 1))
         self.finer = nn.Sequential(nn.Conv2d(_COARSE, 4 * _FINE, 1), nn.PixelShuffle(2), nn.GELU())
         self.coarser = nn.Sequential(nn.Conv2d(_COARSE, _COARSE, 2, stride=2), nn.GELU())
         self.stem = nn.Sequential(
@@ -35,7 +34,7 @@ class DinoBackbone(nn.Module):
             PixelNorm(_FINE // 2),
             nn.Conv2d(_FINE // 2, _FINE, 3, stride=2, padding=1),
             nn.ReLU(inplace=True),
-            nn.Conv2d(_FINE, _FINE, 3, padding=1),
+            Conv(_FINE, _FINE, 3),
             PixelNorm(_FINE),
         )
 
@@ -44,7 +43,7 @@ class DinoBackbone(nn.Module):
 
     def frozen_features(self, images: Tensor) -> Tensor:
         """(B, 3, H, W) -> (B, 1152, H / 16, W / 16). Shrinking by 14/16 gives each patch a stride of 16."""
-        size = [side // _STRIDE * PATCH for side in images.shape[2:]]
+        size = [side // FROZEN_STRIDE * PATCH for side in images.shape[2:]]
         return self.trunk(F.interpolate(images, size, mode="bilinear"))
 
     def forward(self, images: Tensor, frozen: Tensor) -> list[Tensor]:

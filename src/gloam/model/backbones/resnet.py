@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.models.resnet import Bottleneck, ResNet
+
+from gloam.model.convolution import Conv
 
 
 class Variant(NamedTuple):
@@ -24,13 +25,49 @@ VARIANTS = {
 }
 
 
-class _StoredNorm(nn.BatchNorm2d):
-    """Always uses ImageNet's statistics: a batch of four images is too small to estimate new ones."""
+class _Bottleneck(nn.Module):
+    """Its norms keep ImageNet's statistics: a batch of four images is too small to estimate new ones."""
+
+    def __init__(self, inputs: int, width: int, outputs: int, stride: int, groups: int) -> None:
+        super().__init__()
+        # A group reads a sliver of each pixel. Where pixels lie a power of two apart, the slivers all fall
+        # in the same few cache sets, and the convolution is three times as slow.
+        spare = max(16, width // groups) if groups > 1 else 0
+        self.conv1 = Conv(inputs, width, 1, bias=False, spare=(0, spare))
+        self.bn1 = nn.BatchNorm2d(width)
+        self.conv2 = Conv(width, width, 3, stride=stride, groups=groups, bias=False, spare=(spare, spare))
+        self.bn2 = nn.BatchNorm2d(width)
+        self.conv3 = Conv(width, outputs, 1, bias=False, spare=(spare, 0))
+        self.bn3 = nn.BatchNorm2d(outputs)
+        self.downsample = None
+        if inputs != outputs:
+            projection = Conv(inputs, outputs, 1, stride=stride, bias=False)
+            self.downsample = nn.ModuleList([projection, nn.BatchNorm2d(outputs)])
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.batch_norm(
-            features, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
-        )
+        hidden = self.conv2(self.conv1(features, self.bn1, relu=True), self.bn2, relu=True)
+        shortcut = features if self.downsample is None else self.downsample[0](features, self.downsample[1])
+        return self.conv3(hidden, self.bn3, add=shortcut, relu=True)
+
+
+class _Trunk(nn.Module):
+    """Named as in the published files."""
+
+    def __init__(self, variant: Variant) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = Conv(3, 64, 7, stride=2, bias=False), nn.BatchNorm2d(64)
+
+        def layer(index: int) -> nn.Sequential:
+            width, outputs = variant.groups * variant.group_width << index, 256 << index
+            inputs, stride = (outputs // 2, 2) if index else (64, 1)
+            first = _Bottleneck(inputs, width, outputs, stride, variant.groups)
+            rest = (
+                _Bottleneck(outputs, width, outputs, 1, variant.groups)
+                for _ in range(1, variant.blocks[index])
+            )
+            return nn.Sequential(first, *rest)
+
+        self.layer1, self.layer2, self.layer3, self.layer4 = map(layer, range(4))
 
 
 class ResNetBackbone(nn.Module):
@@ -39,11 +76,8 @@ class ResNetBackbone(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        blocks, groups, group_width, self.repository = VARIANTS[name]
-        self.trunk = ResNet(
-            Bottleneck, blocks, groups=groups, width_per_group=group_width, norm_layer=_StoredNorm
-        )
-        del self.trunk.fc
+        self.repository = VARIANTS[name].repository
+        self.trunk = _Trunk(VARIANTS[name])
         for part in (self.trunk.conv1, self.trunk.bn1, self.trunk.layer1):
             part.requires_grad_(False)
 
@@ -55,7 +89,7 @@ class ResNetBackbone(nn.Module):
     def frozen_features(self, images: Tensor) -> Tensor:
         """(B, 3, H, W) -> (B, 256, H / 4, W / 4)"""
         trunk = self.trunk
-        return trunk.layer1(trunk.maxpool(trunk.bn1(trunk.conv1(images)).relu_()))
+        return trunk.layer1(F.max_pool2d(trunk.conv1(images, trunk.bn1, relu=True), 3, 2, 1))
 
     def forward(self, images: Tensor, frozen: Tensor) -> list[Tensor]:
         maps = [frozen]

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gloam.model.layers import Linear
+
 PATCH, WIDTH = 14, 384
 _HEADS, _DEPTH, _TRAINED_GRID = 6, 12, 37
 
@@ -12,17 +14,17 @@ class _Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.norm1 = nn.LayerNorm(WIDTH, eps=1e-6)
-        self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
-        self.mix = nn.Linear(WIDTH, WIDTH)
+        self.qkv = Linear(WIDTH, 3 * WIDTH)
+        self.mix = Linear(WIDTH, WIDTH)
         self.norm2 = nn.LayerNorm(WIDTH, eps=1e-6)
-        self.fc1 = nn.Linear(WIDTH, 4 * WIDTH)
-        self.fc2 = nn.Linear(4 * WIDTH, WIDTH)
+        self.fc1 = Linear(WIDTH, 4 * WIDTH)
+        self.fc2 = Linear(4 * WIDTH, WIDTH)
 
     def forward(self, tokens: Tensor) -> Tensor:
         query, key, value = self.qkv(self.norm1(tokens)).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
         attended = F.scaled_dot_product_attention(query, key, value)  # (B, heads, T, 64)
-        tokens = tokens + self.mix(attended.transpose(1, 2).flatten(2))
-        return tokens + self.fc2(F.gelu(self.fc1(self.norm2(tokens))))
+        tokens = self.mix(attended.transpose(1, 2).flatten(2), add=tokens)
+        return self.fc2(self.fc1(self.norm2(tokens), "gelu"), add=tokens)
 
 
 class VisionTransformer(nn.Module):
@@ -41,7 +43,7 @@ class VisionTransformer(nn.Module):
         patches = self.patches(images)
         grid = patches.shape[2:]
         patches = patches + F.interpolate(self.positions, grid, mode="bicubic")
-        tokens = torch.cat([self.class_token.expand(len(images), -1, -1), patches.flatten(2).mT], 1)
+        tokens = torch.cat([self.class_token.expand(images.shape[0], -1, -1), patches.flatten(2).mT], 1)
         outputs = []
         for number, block in enumerate(self.blocks, 1):
             tokens = block(tokens)

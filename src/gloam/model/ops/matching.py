@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gloam.model.ops.boxes import area, intersection, iou
+from gloam.model.ops.chance import uniform
 from gloam.model.ops.shapes import best
 from gloam.model.structures import Candidates, Targets
 
@@ -52,7 +53,7 @@ def _in_crowd(boxes: Tensor, crowds: Tensor) -> Tensor:
 
 def sample(matches: Matches, count: int, most_positive: int) -> tuple[Tensor, Matches]:
     """A uniform draw, positives first: (B, count) columns, and their matches."""
-    draw = torch.rand(matches.positive.shape, device=matches.positive.device)
+    draw = uniform(matches.positive.shape[0], matches.positive.shape[1], matches.positive.device)
     luck, lucky = best(torch.where(matches.positive, draw, -1), most_positive)
     drawn_positive = torch.zeros_like(matches.positive).scatter(1, lucky, luck >= 0)
     _, columns = best(torch.where(drawn_positive, 2, torch.where(matches.negative, draw, -1)), count)

@@ -6,10 +6,16 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.ops import roi_align
 
 from gloam.model.ops.boxes import area
 from gloam.model.ops.shapes import may_compact
+
+
+def roi_align(features: Tensor, rois: Tensor, size: int, stride: int) -> Tensor:
+    """torchvision's, for (N, 5) rows of an image's index and a box."""
+    from torchvision import ops  # takes seconds to import, and detection on a CPU does without it
+
+    return ops.roi_align(features, rois, size, 1 / stride, 0, aligned=True)
 
 
 class RoiPooler:
@@ -21,6 +27,8 @@ class RoiPooler:
         if may_compact(maps[0]):
             self._cells = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in self._maps])
             self._maps = [level.to("meta") for level in self._maps]  # only their shapes are needed now
+        else:
+            self._maps = [level.contiguous() for level in self._maps]
 
     def __call__(self, boxes: Tensor, image: Tensor, size: int, subdivide: int = 1) -> Tensor:
         """(N, 4) boxes of (N,) images -> (N, C, size, size), channels last.
@@ -28,17 +36,25 @@ class RoiPooler:
         Each bin is the mean of `subdivide` x `subdivide` finer bins.
         """
         level = (area(boxes).sqrt() / self._finest_roi + 1e-6).log2().floor().clamp(0, len(self._maps) - 1)
-        pool = self._weighted_sums if may_compact(boxes) else self._torchvision
-        return pool(boxes, image, level.long(), size, subdivide)
+        if may_compact(boxes):
+            return self._weighted_sums(boxes, image, level.long(), size, subdivide)
+        pool = self._onnx if torch.compiler.is_exporting() else self._torchvision
+        pooled = pool(boxes, image, level.long(), size * subdivide)
+        pooled = F.avg_pool2d(pooled, subdivide) if subdivide > 1 else pooled
+        return pooled.contiguous(memory_format=torch.channels_last)
 
-    def _torchvision(self, boxes: Tensor, image: Tensor, level: Tensor, size: int, subdivide: int) -> Tensor:
+    def _torchvision(self, boxes: Tensor, image: Tensor, level: Tensor, size: int) -> Tensor:
         # Every level sees every RoI, but those of other levels are emptied: no samples, zero output.
         pooled: Any = 0
         for index, (features, stride) in enumerate(zip(self._maps, self._strides, strict=True)):
             rois = torch.cat([image[:, None].to(boxes.dtype), boxes * (level == index)[:, None]], 1)
-            pooled = pooled + roi_align(features, rois, size * subdivide, 1 / stride, 0, aligned=True)
-        pooled = F.avg_pool2d(pooled, subdivide) if subdivide > 1 else pooled
-        return pooled.contiguous(memory_format=torch.channels_last)
+            pooled = pooled + roi_align(features, rois, size, stride)
+        return pooled
+
+    def _onnx(self, boxes: Tensor, image: Tensor, level: Tensor, size: int) -> Tensor:
+        from gloam.model.ops import onnx_forms
+
+        return onnx_forms.pool(self._maps, self._strides, boxes, level, size)
 
     def _weighted_sums(
         self, boxes: Tensor, image: Tensor, level: Tensor, size: int, subdivide: int

@@ -7,6 +7,7 @@ nothing. The three places that differ (here, NMS and RoIAlign) all ask `may_comp
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -54,6 +55,11 @@ def gather_rows(values: Tensor, index: Tensor) -> Tensor:
     return values.gather(1, index[..., None].expand(-1, -1, values.shape[2]))
 
 
+def at_most(count: int, size: int) -> int:
+    """`min`, but an exported graph decides it anew for each size."""
+    return cast(int, torch.sym_min(count, size))
+
+
 def best(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The `count` highest scores of each row, or all if there are fewer, and their columns."""
-    return scores.topk(min(count, scores.shape[-1]))
+    return scores.topk(at_most(count, scores.shape[-1]))

@@ -20,6 +20,7 @@ _BOOKKEEPING = (
     "numpy.ndarray",
     *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("_reconstruct", "scalar")),
 )
+_MOST_SWELLING = 10
 
 
 class _Ignored:
@@ -57,6 +58,9 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def _unpickled(path: Path) -> Any:
     if not zipfile.is_zipfile(path):
         return read_old_format(path, dict.fromkeys(_BOOKKEEPING, _Ignored))
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > _MOST_SWELLING * path.stat().st_size:
+            raise ValueError("PyTorch does not compress")
     with (
         torch.serialization.safe_globals([(_Ignored, name) for name in _BOOKKEEPING]),
         warnings.catch_warnings(),

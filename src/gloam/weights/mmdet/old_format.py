@@ -5,6 +5,7 @@ number, a version, system facts, the content, the storages' keys), then each sto
 """
 
 import pickle
+import pickletools
 from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,6 +23,12 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, file: BinaryIO, names: Mapping[str, object], storages: dict[str, Tensor]) -> None:
         super().__init__(file)
         self._names, self._storages = names, storages
+        # The unpickler makes room for its highest memo index, so five bytes could ask for 64 GB.
+        start = file.tell()
+        for opcode, index, position in pickletools.genops(file):
+            if opcode.name.endswith("PUT") and isinstance(index, int) and index > (position or 0):
+                raise pickle.UnpicklingError("a memo index is out of range")
+        file.seek(start)
 
     def find_class(self, module: str, name: str) -> Any:
         full_name = f"{module}.{name}".replace("__builtin__.", "builtins.")

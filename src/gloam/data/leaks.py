@@ -1,0 +1,90 @@
+"""Keeping track of the images that a model has met, and of those that two splits share."""
+
+import os
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, NamedTuple
+
+from gloam.console import log, some_of
+from gloam.data.dataset import Dataset, Sample
+from gloam.data.likeness import Likeness
+from gloam.data.problems import Problems
+
+_MOST_LOOKALIKES = 0.25  # of the train images
+
+
+class Exposure(NamedTuple):
+    """What a model has met, as fingerprints of image files. Its model file keeps them."""
+
+    trained_on: frozenset[str] = frozenset()
+    held_out: frozenset[str] = frozenset()  # the val split made for it, if the data had none
+    seed: int | None = None  # which drew that split
+
+    @classmethod
+    def from_notes(cls, notes: Mapping[str, Any]) -> "Exposure":
+        trained_on, held_out = (frozenset(notes.get(name, ())) for name in ("trained_on", "held_out"))
+        return cls(trained_on, held_out, notes.get("split_seed"))
+
+    def to_notes(self) -> dict[str, Any]:
+        return {
+            "trained_on": sorted(self.trained_on),
+            "held_out": sorted(self.held_out),
+            "split_seed": self.seed,
+        }
+
+
+NO_EXPOSURE = Exposure()
+
+
+def partition(dataset: Dataset, fingerprints: Set[str]) -> tuple[Dataset, Dataset]:
+    """The images with those fingerprints, and the others."""
+    if not fingerprints:
+        return dataset.having(()), dataset
+    among = dataset.having(sample for sample in dataset.samples if sample.fingerprint in fingerprints)
+    return among, dataset.having(
+        sample for sample in dataset.samples if sample.fingerprint not in fingerprints
+    )
+
+
+def copies(part: Dataset, others: Dataset) -> list[tuple[Sample, Sample]]:
+    """Each image of `part` that `others` has too, with its twin. Only files of equal size are read."""
+
+    def sized(dataset: Dataset) -> list[tuple[Sample, int]]:
+        present = (sample for sample in dataset.samples if sample.video or os.path.exists(sample.path))
+        return [(sample, 0 if sample.video else sample.path.stat().st_size) for sample in present]
+
+    ours, theirs = sized(part), sized(others)
+    sizes = {size for _, size in ours} & {size for _, size in theirs}
+    known = {sample.fingerprint: sample for sample, size in theirs if size in sizes}
+    return [
+        (sample, known[sample.fingerprint])
+        for sample, size in ours
+        if size in sizes and sample.fingerprint in known
+    ]
+
+
+def copied(part: Dataset, others: Dataset) -> Dataset:
+    return part.having(sample for sample, _ in copies(part, others))
+
+
+def without_lookalikes(train: Dataset, scored: Sequence[Sample]) -> Dataset:
+    """A resized or recompressed copy of a scored image would flatter the score as much as the file itself."""
+    likeness = Likeness([*train.samples, *scored], Problems())
+    twins = train.having(sample for sample, _ in likeness.pairs(train.samples, scored))
+    if len(twins.samples) > _MOST_LOOKALIKES * len(train.samples):
+        log.warning(
+            "%d train images look like val or test images, as from a fixed camera. They are too many to be "
+            "copies, so they stay, but the scores will say little of other scenes",
+            len(twins.samples),
+        )
+        return train
+    if twins.samples:
+        log.warning(
+            "Not training on %d images that look the same as val or test ones: %s",
+            len(twins.samples),
+            names_of(twins),
+        )
+    return partition(train, {sample.fingerprint for sample in twins.samples})[1]
+
+
+def names_of(dataset: Dataset) -> str:
+    return some_of([sample.name for sample in dataset.samples])

@@ -1,0 +1,107 @@
+"""Which images are trained on, and which are held back to score the training."""
+
+import hashlib
+from typing import NamedTuple
+
+from gloam.console import log
+from gloam.data.dataset import Dataset, Sample
+from gloam.data.leaks import NO_EXPOSURE, Exposure, copied, names_of, partition, without_lookalikes
+from gloam.errors import GloamError
+
+_VAL_SHARE = 0.1
+_LEAST_TO_CHOOSE = 20
+
+
+class TrainingSplits(NamedTuple):
+    train: Dataset
+    val: Dataset
+    exposure: Exposure  # of a model trained on them
+
+    @property
+    def val_can_choose(self) -> bool:
+        """On a handful of held-out images, the top score goes to a lucky epoch and not to the best one."""
+        return not self.exposure.held_out or len(self.val.samples) >= _LEAST_TO_CHOOSE
+
+
+def for_training(
+    dataset: Dataset, seed: int, earlier: Exposure = NO_EXPOSURE, drop_lookalikes: bool = True
+) -> TrainingSplits:
+    """Test images are in neither part, and no file is in both. `earlier` is the --init model's."""
+    train, val = _given_splits(dataset)
+    held_out: frozenset[str] = frozenset()
+    if not val.samples:
+        held_out = _hold_out(train, seed, earlier.trained_on)
+        val, train = partition(train, held_out)
+        log.warning(
+            "The data has no val split: holding out %d train images (seed %d)", len(val.samples), seed
+        )
+    if drop_lookalikes:
+        test = () if "test" in train.splits else dataset.split("test").samples
+        train = without_lookalikes(train, [*val.samples, *test])
+    seen, unseen = partition(val, earlier.trained_on)
+    if seen.samples:
+        outcome = "are left out" if unseen.samples else "will flatter its scores"
+        log.warning("%d val images trained the --init model, and %s", len(seen.samples), outcome)
+        val = unseen if unseen.samples else val
+    for name, part in (("train", train), ("val", val)):
+        if not any(map(_has_objects, part.samples)):
+            raise GloamError(
+                f"The {name} split of {dataset.source} has no usable boxes. Label some objects in it."
+            )
+    trained_on = earlier.trained_on | {sample.fingerprint for sample in train.samples}
+    return TrainingSplits(train, val, Exposure(trained_on, held_out, seed if held_out else None))
+
+
+def _given_splits(dataset: Dataset) -> tuple[Dataset, Dataset]:
+    train, unsplit = dataset.split("train"), dataset.split(None)
+    if train.samples and unsplit.samples:
+        log.warning(
+            "Not training on %d images that are in no split: %s", len(unsplit.samples), names_of(unsplit)
+        )
+    train = train if train.samples else unsplit
+    if not train.samples:
+        if dataset.may_resplit:
+            log.warning("%s has no train split: dividing its test list", dataset.source)
+            return dataset.split("test"), dataset.having(())
+        if dataset.source.is_file() and len(dataset.splits) == 1:
+            log.warning(
+                "Training on %s as asked, though it is marked as %s", dataset.source, dataset.splits[0]
+            )
+            return dataset, dataset.having(())
+        raise GloamError(
+            f"{dataset.source} has only {' and '.join(dataset.splits)} images. Add a train split, or give "
+            "the annotation file itself to train on it regardless."
+        )
+    scored = dataset.having(sample for sample in dataset.samples if sample.split in ("val", "test"))
+    if (twins := copied(train, scored)).samples:
+        _, train = partition(train, {sample.fingerprint for sample in twins.samples})
+        if not train.samples:
+            raise GloamError(
+                f"Every train image of {dataset.source} is also in val or test. Separate them, or give the "
+                "train annotation file alone."
+            )
+        log.warning(
+            "Not training on %d images that are also in val or test: %s", len(twins.samples), names_of(twins)
+        )
+    return train, dataset.split("val")
+
+
+def _hold_out(train: Dataset, seed: int, seen: frozenset[str]) -> frozenset[str]:
+    """Drawn by content, so copies of one file stay together and neither names nor order matter."""
+
+    def draw(fingerprint: str) -> tuple[bool, bytes]:
+        return fingerprint in seen, hashlib.sha256(f"{seed} {fingerprint}".encode()).digest()
+
+    labelled = {sample.fingerprint for sample in train.samples if _has_objects(sample)}
+    background = {sample.fingerprint for sample in train.samples} - labelled
+    if len(labelled) < 2:
+        raise GloamError(
+            f"{train.source} has usable boxes in {len(labelled)} distinct train images. Training needs at "
+            "least two, so that one can be held out for scoring. Label more images."
+        )
+    with_objects = sorted(labelled, key=draw)[: max(1, round(_VAL_SHARE * len(labelled)))]
+    return frozenset(with_objects + sorted(background, key=draw)[: round(_VAL_SHARE * len(background))])
+
+
+def _has_objects(sample: Sample) -> bool:
+    return any(not instance.ignored and sample.visible_box(instance) for instance in sample.instances)

@@ -1,0 +1,1 @@
+"""Pascal VOC, the format of RTTS."""

@@ -1,0 +1,151 @@
+"""A YOLO folder's class names and splits: from data.yaml, or from Darknet's obj.names and lists."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import yaml
+
+from gloam.console import log, some_of
+from gloam.data.dataset import UNSPLIT, split_name
+from gloam.data.problems import Kind, Problems
+from gloam.errors import GloamError
+from gloam.files import read_lines, visible_files
+from gloam.media.images import is_image
+
+YAML_SUFFIXES = (".yaml", ".yml")
+CLASS_LIST = "classes.txt"
+
+
+class Layout(NamedTuple):
+    file: Path  # the one that names the classes
+    root: Path
+    names: dict[int, str]
+    splits: dict[Path, set[str]]  # image -> the splits that list it
+    keypoints: bool = False  # rows go on past the box with a pose, not with a polygon
+
+
+def find_layout(source: Path, files: Sequence[Path], problems: Problems) -> Layout | None:
+    """`files` are those below `source`'s folder. None if nothing there names YOLO classes."""
+    candidates = [source] if source.is_file() else [f for f in files if f.suffix.lower() in YAML_SUFFIXES]
+    described = {file: content for file in _shallowest(candidates) if (content := _read_yaml(file))}
+    if len(described) > 1:
+        raise GloamError(f"{source} holds several YOLO files ({some_of(list(described))}). Give one as DATA.")
+    if described:
+        return _from_yaml(*described.popitem(), problems)
+    lists = [
+        file
+        for file in files
+        if file.suffix.lower() in (".names", ".labels") or file.name.lower() == CLASS_LIST
+    ]
+    if not lists or source.is_file():
+        return None
+    names, *others = ([line.strip() for line in read_lines(file) if line.strip()] for file in lists)
+    if any(other != names for other in others):
+        raise GloamError(f"{some_of(lists)} name different classes. Make them agree, or keep one.")
+    root = Path(os.path.abspath(source))
+    images = {file.stem for file in root.iterdir() if is_image(file)}  # test.txt may be test.jpg's labels
+    entries = {file.stem: file.name for file in root.glob("*.[tT][xX][tT]") if file.stem not in images}
+    return Layout(lists[0], root, dict(enumerate(names)), _listed(lists[0], entries, [root], problems))
+
+
+def _shallowest(files: Sequence[Path]) -> list[Path]:
+    depth = min((len(file.parts) for file in files), default=0)
+    return [file for file in files if len(file.parts) == depth]
+
+
+def _read_yaml(file: Path) -> dict[str, Any] | None:
+    """None for the settings files of other tools."""
+    text = "\n".join(read_lines(file))
+    if "names" not in text.lower():
+        return None
+    try:
+        # Every value stays text, so that a class called "no" or "007" keeps its name.
+        content = yaml.load(text.expandtabs(2), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise GloamError(f"{file} is not valid YAML ({' '.join(str(error).split())}). Correct it.") from error
+    content = {key.lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
+    return content if "names" in content else None
+
+
+def _from_yaml(file: Path, content: dict[str, Any], problems: Problems) -> Layout:
+    given = content["names"]
+    pairs = list(given.items() if isinstance(given, dict) else enumerate(given))
+    named = all(str(key).isdecimal() and isinstance(name, str) and name.strip() for key, name in pairs)
+    if isinstance(given, str) or not pairs or not named:
+        raise GloamError(f"{file}: 'names' must list the classes, as in names: [cat, dog]. Correct it.")
+    names = dict(sorted((int(key), name.strip()) for key, name in pairs))
+
+    beside = Path(os.path.abspath(file.parent))
+    if not isinstance(written := content.get("path", ""), str):
+        raise GloamError(f"{file}: 'path' must be one folder. Correct it.")
+    stated = Path(os.path.abspath(beside / written.replace("\\", "/")))
+    roots = [stated, beside]
+    splits = _listed(file, content, roots, problems)
+    holders = (
+        root for root in roots if all(image.is_relative_to(root) for image in splits) and os.path.isdir(root)
+    )
+    root = next(holders, None) or Path(os.path.commonpath([beside, *splits]))
+    outside = [image for image in splits if not image.is_relative_to(beside)]
+    if outside and any(beside.glob("*/")):
+        log.warning("%s leads out of its own folder, to images such as %s", file, outside[0])
+    return Layout(file, root, names, splits, "kpt_shape" in content)
+
+
+def _listed(
+    file: Path, entries: dict[str, Any], roots: Sequence[Path], problems: Problems
+) -> dict[Path, set[str]]:
+    members: dict[str, set[Path]] = defaultdict(set)
+    from_roboflow = "roboflow" in entries  # which lists every split, exported or not, one folder too high
+    for key, value in entries.items():
+        for entry in value if isinstance(value, list) else [value]:
+            if (split := split_name(key)) is None or entry in ("", "null", "~"):
+                continue
+            if not isinstance(entry, str):
+                raise GloamError(
+                    f"{file}: '{key}' must be a folder, a list file, or a list of them. Correct it."
+                )
+            if place := _locate(entry.removeprefix("../") if from_roboflow else entry, roots):
+                members[split].update(_images_of(place, roots, problems))
+            elif split == "test" or (split == "val" and from_roboflow):
+                log.warning("%s gives '%s' as its %s split, which is not there", file, entry, split)
+            else:
+                message = (
+                    f"{file} gives '{entry}' as its {split} split, which is not there. Correct the path."
+                )
+                problems.add(Kind.UNREADABLE_LABELS, file, message)
+    for repeat, original in (("test", "val"), ("val", "train")):  # the usual way to write "no such split"
+        if members[repeat] == members[original]:
+            members[repeat] = set()
+    splits: dict[Path, set[str]] = defaultdict(set)
+    for split, images in members.items():
+        for image in images:
+            splits[image] |= set() if image.parent.name == UNSPLIT else {split}  # as `gloam convert` writes
+    return splits
+
+
+def _images_of(place: Path, roots: Sequence[Path], problems: Problems) -> Iterator[Path]:
+    if place.is_dir():
+        yield from filter(is_image, visible_files(place))
+        return
+    for number, line in enumerate(read_lines(place), 1):
+        if not (line := line.strip().strip('"')):
+            continue
+        if (image := _locate(line, [place.parent, *roots])) and image.is_file():
+            yield image
+        else:
+            message = f"{place}, line {number}: there is no image '{line}'. Add it, or remove the line."
+            problems.add(Kind.MISSING_IMAGE, place.parent / line, message)
+
+
+def _locate(entry: str, roots: Sequence[Path]) -> Path | None:
+    """As written or, since exports carry paths from other machines, by the longest tail that exists."""
+    path = PurePosixPath(entry.replace("\\", "/"))
+    parts = [part for part in path.parts if part not in ("/", "..")]
+    # A tail that has lost the split's name could lead to another split's images.
+    last = max((index for index, part in enumerate(parts) if split_name(part)), default=len(parts) - 1)
+    places = [Path(os.path.abspath(root / path)) for root in roots]
+    places += (root.joinpath(*parts[start:]) for start in range(last + 1) for root in roots)
+    return next((place for place in places if os.path.exists(place)), None)

@@ -1,0 +1,137 @@
+"""Why detections are wrong at IoU 0.5, in the kinds that TIDE defines (Bolya et al., 2020)."""
+
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from gloam.evaluation.matching import NOTHING, Matches
+from gloam.evaluation.precision import HIT, IOUS, WRONG, Ranking, average_precision, mean_over_classes
+
+KINDS = ("class", "location", "both", "duplicate", "background")  # of a wrong detection
+_CLASS, _LOCATION, _BOTH, _DUPLICATE, _BACKGROUND = range(len(KINDS))
+
+
+class Threshold(TypedDict):
+    """Over all classes together, at IoU 0.5, for the detections that score at least `score`."""
+
+    score: float
+    f1: float
+    precision: float
+    recall: float
+
+
+class _Faults(NamedTuple):
+    kind: np.ndarray  # (D,) index into KINDS, or NOTHING
+    aim: np.ndarray  # (D,) the object that a class or location error was after, or NOTHING
+
+
+def lost_precision(matches: Matches) -> dict[str, float]:
+    """The AP50 that mending each kind of error, and no other, would gain."""
+    found, truth, outcome = matches.found, matches.truth, matches.outcome[0, 0]
+    faults, missed = _faults(matches), unfound(matches, 0)
+    # Of all the errors after one unfound object, only the surest could become its match.
+    mendable = _surest(matches, np.flatnonzero(_at(missed, faults.aim)), faults.aim)
+    weights = np.ones((1, len(matches.dataset.samples)))
+    scored = [label for label in matches.classes if (truth.label[~truth.ignored] == label).any()]
+
+    def ap50(kind: int | None = None, objects: np.ndarray = ~truth.ignored) -> float:
+        mended = mendable[faults.kind[mendable] == kind]
+        label, result = found.label.copy(), outcome.copy()
+        label[mended], result[mended] = truth.label[faults.aim[mended]], HIT
+        kept = np.flatnonzero((faults.kind != kind) | (result == HIT))
+        if kind == _CLASS:
+            kept = kept[np.lexsort((-found.score[kept], label[kept]))]
+        ranking = Ranking(
+            found.image[kept], label[kept], result[None, kept], truth.image[objects], truth.label[objects]
+        )
+        table = average_precision(ranking, scored, weights)[0, 0]
+        # A class left with no objects scores 0 while it has detections, and otherwise drops out.
+        table[np.isnan(table) & np.isin(scored, ranking.label)] = 0
+        return float(np.nan_to_num(mean_over_classes(table), nan=1))
+
+    missed[faults.aim[mendable]] = False
+    gains = {name: ap50(kind) for kind, name in enumerate(KINDS)} | {
+        "miss": ap50(None, ~truth.ignored & ~missed)
+    }
+    actual = ap50()
+    return {name: max(mended - actual, 0) for name, mended in gains.items()}
+
+
+def best_threshold(matches: Matches) -> Threshold:
+    outcome = matches.outcome[0, 0]
+    counted = np.flatnonzero((outcome == HIT) | (outcome == WRONG))
+    if not (outcome == HIT).any():
+        return {"score": 0.0, "f1": 0.0, "precision": 0.0, "recall": 0.0}
+    counted = counted[np.argsort(-matches.found.score[counted], kind="stable")]
+    scores, right = matches.found.score[counted], (outcome[counted] == HIT).cumsum()
+    shown, objects = np.arange(1, len(counted) + 1), (~matches.truth.ignored).sum()
+    f1 = 2 * right / (shown + objects) * (np.diff(scores, append=-np.inf) < 0)  # no threshold splits a tie
+    best = f1.argmax()
+    return {
+        "score": float(scores[best]),
+        "f1": float(f1[best]),
+        "precision": float(right[best] / shown[best]),
+        "recall": float(right[best] / objects),
+    }
+
+
+def confusion(matches: Matches, score: float) -> np.ndarray:
+    """(C + 1, C + 1) counts, true class by detected class, of the data set's C and "nothing"."""
+    found, truth, outcome, faults = matches.found, matches.truth, matches.outcome[0, 0], _faults(matches)
+    nothing, shown, missed = len(matches.dataset.classes), found.score >= score, unfound(matches, score)
+    confused = _surest(
+        matches, np.flatnonzero(shown & (faults.kind == _CLASS) & _at(missed, faults.aim)), faults.aim
+    )
+    actual = np.where(outcome == HIT, found.label, nothing)
+    actual[confused], missed[faults.aim[confused]] = truth.label[faults.aim[confused]], False
+    counted = shown & ((outcome == HIT) | (outcome == WRONG))
+    table = np.zeros((nothing + 1, nothing + 1), int)
+    np.add.at(table, (actual[counted], found.label[counted]), 1)
+    np.add.at(table, (truth.label[missed], nothing), 1)
+    return table
+
+
+def unfound(matches: Matches, score: float) -> np.ndarray:
+    """(G,) the objects that count, and that no detection from `score` up has matched."""
+    missed = ~matches.truth.ignored
+    missed[matches.partner[(matches.outcome[0, 0] == HIT) & (matches.found.score >= score)]] = False
+    return missed
+
+
+def false_alarms(matches: Matches, score: float) -> np.ndarray:
+    """(D,) the wrong detections from `score` up."""
+    return (matches.outcome[0, 0] == WRONG) & (matches.found.score >= score)
+
+
+def _faults(matches: Matches) -> _Faults:
+    found, truth, overlaps = matches.found, matches.truth, matches.overlaps
+    same = found.label[overlaps.found] == truth.label[overlaps.truth]
+
+    def closest(among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        pairs = np.flatnonzero(among & ~truth.ignored[overlaps.truth])
+        pairs = pairs[np.lexsort((overlaps.truth[pairs], -overlaps.iou[pairs]))]
+        detections, first = np.unique(overlaps.found[pairs], return_index=True)
+        iou, target = np.zeros(len(found.image)), np.full(len(found.image), NOTHING)
+        iou[detections], target[detections] = overlaps.iou[pairs[first]], overlaps.truth[pairs[first]]
+        return iou, target
+
+    (own_iou, own), (other_iou, other) = closest(same), closest(~same)
+    tests = {
+        NOTHING: matches.outcome[0, 0] != WRONG,
+        _LOCATION: (own != NOTHING) & (own_iou <= IOUS[0]),
+        _CLASS: other_iou >= IOUS[0],
+        _DUPLICATE: own != NOTHING,
+        _BOTH: other != NOTHING,
+    }
+    kind = np.select(list(tests.values()), list(tests), _BACKGROUND)
+    return _Faults(kind, np.select([kind == _LOCATION, kind == _CLASS], [own, other], NOTHING))
+
+
+def _at(flags: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    return np.append(flags, False)[objects]  # NOTHING reads the added entry
+
+
+def _surest(matches: Matches, detections: np.ndarray, aim: np.ndarray) -> np.ndarray:
+    """Of `detections`, the best one for each object that they aim at."""
+    detections = detections[np.argsort(-matches.found.score[detections], kind="stable")]
+    return detections[np.unique(aim[detections], return_index=True)[1]]

@@ -1,0 +1,1 @@
+"""Models as ONNX and OpenVINO files: writing them, and running them."""

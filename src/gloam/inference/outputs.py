@@ -1,0 +1,127 @@
+"""The files that `gloam detect` writes. Each takes results one at a time, and holds none back."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from gloam.data.coco.writing import image_entry, writing_detections
+from gloam.data.dataset import frame_name
+from gloam.data.pairing import plain
+from gloam.data.yolo.layout import CLASS_LIST
+from gloam.data.yolo.writing import box_row
+from gloam.detections import Detections
+from gloam.files import write_lines, writing_csv
+from gloam.inference.sources import Shot
+from gloam.media.drawing import draw, save_picture
+from gloam.media.video import is_video, writing_video
+
+_COLUMNS = ("name", "label", "score", "x1", "y1", "x2", "y2")
+
+
+class Result(NamedTuple):
+    shot: Shot
+    found: Detections
+    pixels: np.ndarray | None  # kept only for drawing
+
+
+Output = Callable[[Result], None]
+
+
+@contextmanager
+def coco_file(file: Path, classes: Sequence[str]) -> Iterator[Output]:
+    ids = count(1)
+    with writing_detections(file, enumerate(classes, 1)) as add:
+
+        def write(result: Result) -> None:
+            (path, name, _, frame), found, _ = result
+            name = frame_name(name, frame.number) if frame else name
+            entry = {"id": next(ids)} | image_entry(path, name, found.width, found.height, file)
+            add(
+                entry | {"frame": frame.number, "seconds": round(frame.seconds, 6)} if frame else entry,
+                found.to_coco(),
+            )
+
+        yield write
+
+
+@contextmanager
+def csv_file(file: Path) -> Iterator[Output]:
+    with writing_csv(file) as write_row:
+
+        def write(result: Result) -> None:
+            frame = result.shot.frame
+            moment = (frame.number, round(frame.seconds, 6)) if frame else ("", "")
+            for record in result.found.to_records():
+                write_row([result.shot.name, *moment, *(record[column] for column in _COLUMNS)])
+
+        write_row(["file", "frame", "seconds", *_COLUMNS])
+        yield write
+
+
+@contextmanager
+def yolo_files(folder: Path, classes: Sequence[str], names: Iterable[str]) -> Iterator[Output]:
+    def wanted(name: str) -> str:
+        return f"{name}.frames" if is_video(Path(name)) else str(PurePosixPath(name).with_suffix(".txt"))
+
+    targets = _distinct(names, wanted, reserved=CLASS_LIST)
+    write_lines(folder / CLASS_LIST, classes)
+
+    def write(result: Result) -> None:
+        shot, found, _ = result
+        target = folder / targets[shot.name]
+        objects = zip(found.labels.tolist(), found.boxes.tolist(), strict=True)
+        write_lines(
+            target / f"{shot.frame.number:06}.txt" if shot.frame else target,
+            (box_row(label, box, found.width, found.height) for label, box in objects),
+        )
+
+    yield write
+
+
+@contextmanager
+def pictures(folder: Path, names: Iterable[str], stride: int, brighten: bool) -> Iterator[Output]:
+    """A drawing for each image, and an MP4 file for each video."""
+    targets = _distinct(
+        names, lambda name: str(PurePosixPath(name).with_suffix(".mp4")) if is_video(Path(name)) else name
+    )
+    with ExitStack() as open_video:
+        writer = None
+
+        def write(result: Result) -> None:
+            nonlocal writer
+            shot, found, pixels = result
+            assert pixels is not None
+            picture, target = draw(pixels, found, brighten), folder / targets[shot.name]
+            if shot.frame is None:
+                return save_picture(picture, target)
+            if writer is None or shot.frame.number == 1:
+                open_video.close()
+                writer = open_video.enter_context(
+                    writing_video(target, stride * shot.frame.period, shot.frame.aspect)
+                )
+            return writer.write(np.asarray(picture), shot.frame.seconds)
+
+        yield write
+
+
+def _distinct(names: Iterable[str], wanted: Callable[[str], str], reserved: str = "") -> dict[str, str]:
+    """Each name's wanted output; but where a.jpg and a.png both want a.txt, a.jpg.txt and a.png.txt."""
+    wishes = {name: wanted(name) for name in names}
+    rivals: dict[str, list[str]] = {plain(reserved): [reserved]}
+    for name, wish in wishes.items():
+        rivals.setdefault(plain(wish), []).append(name)
+    taken = set(rivals)
+    targets = {}
+    for name, wish in wishes.items():
+        target = wish
+        if len(rivals[plain(wish)]) > 1 and name != wish:
+            target = name + PurePosixPath(wish).suffix
+            while plain(target) in taken:
+                target += PurePosixPath(wish).suffix
+            taken.add(plain(target))
+        targets[name] = target
+    return targets

@@ -1,0 +1,65 @@
+"""The pictures in the files and folders that a user names."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gloam.errors import GloamError
+from gloam.files import PathLike, visible_files
+from gloam.media.images import IMAGE_SUFFIXES, is_image, read_image
+from gloam.media.video import VIDEO_SUFFIXES, Frame, is_video, read_frames
+
+
+class Shot(NamedTuple):
+    """An image file, or one frame of a video."""
+
+    path: Path
+    name: str  # of the file, below the sources' common folder
+    load: Callable[[], np.ndarray]  # raises GloamError if the file is unreadable
+    frame: Frame | None = None
+
+
+def named_files(sources: Sequence[PathLike]) -> dict[Path, str]:
+    """Each image or video with its path below the sources' common folder, so that no two share a name."""
+    files: list[Path] = []
+    roots = []
+    for source in sources:
+        path = Path(os.path.abspath(source))
+        if not path.exists():
+            raise GloamError(f"{source} does not exist. Check the path.")
+        roots.append(path if path.is_dir() else path.parent)
+        found = (
+            [file for file in visible_files(path) if is_image(file) or is_video(file)]
+            if path.is_dir()
+            else [path]
+        )
+        if not found:
+            suffixes = ", ".join([*sorted(IMAGE_SUFFIXES), *sorted(VIDEO_SUFFIXES)])
+            raise GloamError(f"{source} holds no images or videos ({suffixes}). Check the path.")
+        files += found
+    if not files:
+        raise GloamError("There is nothing to detect in. Give at least one image, video or folder.")
+    root = os.path.commonpath(roots)
+    return {path: path.relative_to(root).as_posix() for path in files}
+
+
+def shots(names: Mapping[Path, str], stride: int) -> Iterator[Shot]:
+    """A video that breaks off gives its good frames, and then a shot that fails to load."""
+    for path, name in names.items():
+        if not is_video(path):
+            yield Shot(path, name, partial(read_image, path))
+            continue
+        try:
+            yield from (
+                Shot(path, name, frame.pixels, frame) for frame in read_frames(path, stride, past_damage=True)
+            )
+        except GloamError as error:
+            yield Shot(path, name, partial(_fail, error))
+
+
+def _fail(error: GloamError) -> np.ndarray:
+    raise error

@@ -1,0 +1,186 @@
+"""Video files, read and written a frame at a time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gloam.errors import GloamError
+from gloam.files import replacing
+
+if TYPE_CHECKING:
+    from av import VideoFrame, VideoStream
+    from av.container import InputContainer
+
+VIDEO_SUFFIXES = frozenset(
+    {
+        ".mp4",
+        ".m4v",
+        ".mov",
+        ".mkv",
+        ".webm",
+        ".avi",
+        ".mpg",
+        ".mpeg",
+        ".mts",
+        ".wmv",
+        ".ts",
+        ".m2ts",
+        ".flv",
+        ".3gp",
+    }
+)
+
+_TICK = Fraction(1, 90_000)
+_USUAL_RATE = 25
+_BT601 = 6  # the matrix that the conversion from RGB uses; untagged, players guess another for large frames
+
+
+class VideoHeader(NamedTuple):
+    width: int  # as stored
+    height: int
+    frames: int
+
+
+class Frame(NamedTuple):
+    number: int  # from 1
+    seconds: float  # since the first frame
+    period: float  # the usual time between two frames
+    aspect: Fraction  # a pixel's width over its height
+    coded: VideoFrame
+
+    def pixels(self) -> np.ndarray:
+        """Upright, and otherwise as `read_image` gives them."""
+        pixels: np.ndarray
+        if self.coded.format.components[0].bits > 8:
+            pixels = self.coded.to_ndarray(format="rgb48le") / np.float32(257)
+        else:
+            pixels = self.coded.to_ndarray(format="rgb24")
+        return np.ascontiguousarray(np.rot90(pixels, round(self.coded.rotation / 90)))
+
+
+Frames = Generator[Frame, None, None]
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def check_stride(stride: int) -> None:
+    if stride < 1:
+        raise GloamError(f"A stride is a whole number from 1, not {stride}.")
+
+
+def read_video_header(path: Path) -> VideoHeader:
+    # Opening would otherwise decode a frame, which is nine tenths of the time.
+    with _opened(path, skip_frame="all") as (container, stream):
+        if (entries := stream.index_entries) and entries[-1].pos + entries[-1].size > path.stat().st_size:
+            raise GloamError(f"{path} is cut short. Download or copy it again.")
+        frames = stream.frames or sum(packet.size > 0 for packet in container.demux(stream))
+        return VideoHeader(stream.width, stream.height, frames)
+
+
+def read_frames(path: Path, stride: int = 1, past_damage: bool = False) -> Frames:
+    """Frames 1, 1 + stride and so on, in the order in which they are shown.
+
+    With `past_damage`, frames that cannot be decoded are skipped, and the error comes at the end.
+    """
+    from av import InvalidDataError
+
+    with _opened(path) as (container, stream):
+        period, aspect = (
+            1 / float(stream.guessed_rate or _USUAL_RATE),
+            stream.sample_aspect_ratio or Fraction(1),
+        )
+        start, seconds, number, damaged = None, -period, 0, 0
+        for packet in container.demux(stream):
+            try:
+                decoded = packet.decode()
+            except InvalidDataError:
+                if not past_damage:
+                    raise
+                decoded, damaged = [], damaged + 1
+            for coded in decoded:
+                stamp = seconds + period if coded.pts is None else coded.time
+                start = stamp if start is None else start
+                seconds = stamp - start if stamp - start > seconds else seconds + period
+                if number % stride == 0:
+                    yield Frame(
+                        number + 1, seconds, period, 1 / aspect if coded.rotation % 180 else aspect, coded
+                    )
+                number += 1
+        if not number:
+            raise GloamError(f"Cannot read {path} (it has no frames). Replace or remove the file.")
+        # A cut-off file often just ends, with no error. A trimmed one lists frames that it does not show.
+        short = number < stream.frames or not stream.frames
+        if short and (start or 0) + seconds + max(2 * period, 0.2) < 0.98 * _stated_seconds(stream):
+            raise GloamError(f"{path} breaks off after {number} frames. Copy it again.")
+        if damaged:
+            raise GloamError(f"{path} has {damaged} damaged frames, which were skipped. Copy it again.")
+
+
+def _stated_seconds(stream: VideoStream) -> float:
+    if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):  # Matroska's
+        return 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
+    return (
+        float(stream.duration * stream.time_base)
+        if stream.frames and stream.duration and stream.time_base
+        else 0
+    )
+
+
+@contextmanager
+def _opened(path: Path, **options: str) -> Iterator[tuple[InputContainer, VideoStream]]:
+    import av
+
+    try:
+        # Absolute, or FFmpeg would take a name with a colon for a protocol.
+        with av.open(str(path.absolute()), options=options, metadata_errors="replace") as container:
+            if not container.streams.video or container.streams.video[0].codec_context is None:
+                raise GloamError(f"Cannot read {path} (it holds no video). Replace or remove the file.")
+            yield container, container.streams.video[0]
+    except av.FFmpegError as error:
+        raise GloamError(f"Cannot read {path} ({error.strerror}). Replace or remove the file.") from error
+
+
+class VideoWriter:
+    """H.264 in MP4, in the pixel format that browsers play. Make one with `writing_video`."""
+
+    def __init__(self, stream: VideoStream) -> None:
+        self._stream = stream
+        self._last_tick = -1
+
+    def write(self, pixels: np.ndarray, seconds: float) -> None:
+        import av
+
+        height, width = pixels.shape[:2]
+        even = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+        if self._last_tick < 0:
+            self._stream.height, self._stream.width = even.shape[:2]
+        frame = av.VideoFrame.from_ndarray(even, format="rgb24")
+        frame.pts = self._last_tick = max(round(seconds / _TICK), self._last_tick + 1)
+        frame.time_base = _TICK
+        self._stream.container.mux(self._stream.encode(frame))  # type: ignore[attr-defined]
+
+
+@contextmanager
+def writing_video(path: Path, period: float, aspect: Fraction) -> Iterator[VideoWriter]:
+    """`period` is the usual time between two frames; each frame still keeps its own time."""
+    import av
+
+    with (
+        replacing(path) as scratch,
+        av.open(str(scratch.absolute()), "w", format="mp4", options={"movflags": "faststart"}) as container,
+    ):
+        rate = Fraction(1 / period).limit_denominator(1001)
+        stream = container.add_stream("h264", rate, {"crf": "20", "preset": "veryfast"})
+        stream.pix_fmt, stream.codec_context.time_base = "yuv420p", _TICK
+        stream.codec_context.colorspace, stream.codec_context.sample_aspect_ratio = _BT601, aspect
+        yield VideoWriter(stream)
+        container.mux(stream.encode())

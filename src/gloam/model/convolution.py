@@ -1,0 +1,103 @@
+"""The convolution that every part uses, and the choice of its kernel."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gloam.model.ops import fused, winograd
+
+Kernel = Callable[[Tensor, Tensor | None, bool], Tensor]  # features, what to add, whether to rectify
+
+_LEAST_WINOGRAD_CHANNELS = 64  # under this, the transforms cost more than they save
+
+# Outside the modules, so that a model which has run can still be copied and pickled.
+_ready: WeakKeyDictionary["Conv", tuple[object, dict[object, Kernel]]] = WeakKeyDictionary()
+
+
+class Conv(nn.Conv2d):
+    """A size-keeping convolution, then optionally a batch norm's stored statistics, a sum and a ReLU.
+
+    `spare` asks for that many more input and output channels, all zero, where `fused` runs it.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        *,
+        stride: int = 1,
+        groups: int = 1,
+        bias: bool = True,
+        spare: tuple[int, int] = (0, 0),
+    ) -> None:
+        super().__init__(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=bias)
+        self._stride, self._padding, self._spare = stride, kernel // 2, spare
+        wide = min(inputs, outputs) >= _LEAST_WINOGRAD_CHANNELS
+        self._suits_winograd = wide and (kernel, stride, groups) == (3, 1, 1)
+
+    def forward(
+        self,
+        features: Tensor,
+        norm: nn.BatchNorm2d | None = None,
+        *,
+        add: Tensor | None = None,
+        relu: bool = False,
+    ) -> Tensor:
+        if self.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
+            _ready.pop(self, None)  # a fused optimiser changes weights without raising their version
+            return self._kernel(features, norm, settled=False)(features, add, relu)
+        kind = features.device.type
+        halved = kind != "meta" and torch.is_autocast_enabled(kind)
+        sources = [*self.parameters(), *([*norm.parameters(), *norm.buffers()] if norm else [])]
+        versions = [(source.data_ptr(), source.is_inference() or source._version) for source in sources]
+        if self not in _ready or _ready[self][0] != versions:
+            _ready[self] = versions, {}
+        # One kernel for each mode, since a recorded CUDA graph goes on reading its own.
+        kernels, mode = _ready[self][1], (fused.suits(features), halved and torch.get_autocast_dtype(kind))
+        if mode not in kernels:
+            kernels[mode] = self._kernel(features, norm, settled=True)
+        return kernels[mode](features, add, relu)
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        _ready.pop(self, None)  # a weight made in inference mode has no version
+        super()._load_from_state_dict(*arguments, **options)
+
+    def _kernel(self, features: Tensor, norm: nn.BatchNorm2d | None, settled: bool) -> Kernel:
+        weight, bias = self._folded(norm)
+        by_winograd = self._suits_winograd and fused.suits(features)
+        if settled and by_winograd:
+            return winograd.Convolution(weight, bias)
+        if settled and fused.suits(features):
+            inputs, outputs = self._spare
+            weight = F.pad(weight, (0, 0, 0, 0, 0, inputs * (self.groups == 1), 0, outputs))
+            bias = None if bias is None else F.pad(bias, (0, outputs))
+            return fused.Convolution(weight, bias, self._stride, self._padding, features.shape)
+        if settled and features.is_cuda and torch.is_autocast_enabled("cuda"):
+            weight = weight.to(torch.get_autocast_dtype("cuda"))
+        # Not read through `self`, which the kernel would then keep alive in `_ready`.
+        stride, padding, groups = self._stride, self._padding, self.groups
+
+        def kernel(features: Tensor, add: Tensor | None, relu: bool) -> Tensor:
+            if by_winograd:
+                result = winograd.convolve(features, weight, bias)
+            else:
+                result = F.conv2d(features, weight, bias, stride, padding, groups=groups)
+            result = result if add is None else result.add_(add)
+            return result.relu_() if relu else result
+
+        return kernel
+
+    def _folded(self, norm: nn.BatchNorm2d | None) -> tuple[Tensor, Tensor | None]:
+        """Scaling the weights instead of the output saves a pass, and in training a stored map."""
+        if norm is None:
+            return self.weight, self.bias
+        assert self.bias is None
+        assert norm.running_mean is not None
+        assert norm.running_var is not None
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        return self.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale

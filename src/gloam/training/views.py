@@ -1,0 +1,143 @@
+"""Which image each training step sees, and in which form."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from gloam.data.dataset import Sample
+from gloam.data.pixels import OPEN_VIDEOS
+from gloam.inference.batching import resize, resized_size
+from gloam.inference.tiling import Window, windows
+from gloam.model.config import ModelConfig
+from gloam.team import cut
+from gloam.training.recipe import Recipe
+from gloam.weather.challenges import CHALLENGES, LEVELS, challenged
+
+# A tiled model also looks at whole pictures, and most of the tiles that it meets are empty.
+_WHOLE_SHARE, _ANY_TILE_SHARE = 0.25, 0.15
+
+
+class View(NamedTuple):
+    """One image as one epoch shows it."""
+
+    sample: Sample
+    flipped: bool = False
+    scale: float = 1.0
+    tile: Window | None = None
+    weather: tuple[str, int, int] | None = None  # a challenge, its level and its seed
+
+    @property
+    def window(self) -> Window:
+        return self.tile or Window(0, 0, self.sample.width, self.sample.height)
+
+    def size(self, config: ModelConfig) -> tuple[int, int]:
+        """The width and height of its picture."""
+        left, top, right, bottom = self.window
+        return resized_size(right - left, bottom - top, config, self.scale)
+
+    def picture(self, pixels: np.ndarray, config: ModelConfig) -> np.ndarray:
+        """The sample's pixels, as the model is to see them."""
+        picture = self.turned(resize(self.window.crop(pixels), config, self.scale))
+        return challenged(picture, *self.weather) if self.weather else picture
+
+    def turned(self, picture: np.ndarray) -> np.ndarray:
+        return cv2.flip(picture, 1) if self.flipped else picture
+
+
+def epoch_plan(
+    samples: Sequence[Sample], config: ModelConfig, recipe: Recipe, seed: int, epoch: int
+) -> list[list[View]]:
+    """An epoch's batches. They depend on nothing but the arguments, so a run can resume at any step."""
+    random = np.random.default_rng([seed, epoch])
+    has_videos = any(sample.video for sample in samples)
+    rounds = [
+        _mixed_videos(samples, recipe.batch_size, random)
+        if has_videos
+        else [samples[i] for i in random.permutation(len(samples))]
+        for _ in range(recipe.repeats(len(samples)))
+    ]
+    views = [_view(sample, recipe, random.random()) for sample in itertools.chain(*rounds)]
+    if config.tile:
+        views = [view._replace(tile=_tile(view.sample, config, random)) for view in views]
+    if recipe.weather:
+        views = [
+            view._replace(weather=_weather(random)) if random.random() < recipe.weather else view
+            for view in views
+        ]
+    if not has_videos:
+        # Images of like shape share a batch, which spares padding. A stable sort keeps the shuffle.
+        views.sort(key=_shape)
+    batches = [views[start : start + recipe.batch_size] for start in range(0, len(views), recipe.batch_size)]
+    return batches if has_videos else [batches[index] for index in random.permutation(len(batches))]
+
+
+def whole_views(sample: Sample, recipe: Recipe) -> list[View]:
+    """Every view of the whole image that any epoch can show."""
+    return [_view(sample, recipe, draw) for draw in sorted({0, 0.5, recipe.flip} - {1})]
+
+
+def _view(sample: Sample, recipe: Recipe, draw: float) -> View:
+    """One draw decides both flip and scale, so an image has two views to cache and not four.
+
+    Its content says which of the two is rescaled, so that neither direction is always the small one.
+    """
+    rescaled = (draw < 0.5) != int(sample.digest, 16) % 2
+    return View(sample, draw < recipe.flip, recipe.second_scale if rescaled else 1.0)
+
+
+def _tile(sample: Sample, config: ModelConfig, random: np.random.Generator) -> Window | None:
+    """One of the very tiles that detection uses, most often one that holds the centre of an object."""
+    tiles, draw = windows(sample.width, sample.height, config), random.random()
+    if not tiles or draw < _WHOLE_SHARE:
+        return None
+    if sample.instances and draw >= _WHOLE_SHARE + _ANY_TILE_SHARE:
+        x1, y1, x2, y2 = sample.instances[random.integers(len(sample.instances))].box
+        x, y = (x1 + x2) / 2, (y1 + y2) / 2
+        tiles = [
+            tile for tile in tiles if tile.left <= x < tile.right and tile.top <= y < tile.bottom
+        ] or tiles
+    return tiles[random.integers(len(tiles))]
+
+
+def _weather(random: np.random.Generator) -> tuple[str, int, int]:
+    return str(random.choice(list(CHALLENGES))), int(random.choice(LEVELS)), int(random.integers(2**32))
+
+
+def _shape(view: View) -> tuple[float, int]:
+    left, top, right, bottom = view.window
+    return view.scale, round(4 * np.log2((right - left) / (bottom - top)))
+
+
+def _mixed_videos(samples: Sequence[Sample], batch_size: int, random: np.random.Generator) -> list[Sample]:
+    """A shuffle that never goes backwards in a video.
+
+    Each place in the batch has videos of its own, so that a process decodes only those that it trains on.
+    """
+    videos: dict[Path, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        videos[sample.path].append(sample)
+    ordered = [sorted(frames, key=lambda sample: sample.frame) for frames in videos.values()]
+    dealt = [sample for index in random.permutation(len(ordered)) for sample in ordered[index]]
+    places = [
+        _from_open_videos(run, max(1, OPEN_VIDEOS // batch_size), random) for run in cut(dealt, batch_size)
+    ]
+    return [sample for batch in itertools.zip_longest(*places) for sample in batch if sample]
+
+
+def _from_open_videos(
+    samples: Sequence[Sample], most_open: int, random: np.random.Generator
+) -> Iterator[Sample]:
+    waiting = [[*frames][::-1] for _, frames in itertools.groupby(samples, lambda sample: sample.path)]
+    lanes: list[list[Sample]] = []
+    for draw in random.random(len(samples)).tolist():
+        while waiting and len(lanes) < most_open:
+            lanes.append(waiting.pop())
+        lane = int(draw * len(lanes))
+        yield lanes[lane].pop()
+        if not lanes[lane]:
+            del lanes[lane]

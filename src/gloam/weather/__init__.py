@@ -1,0 +1,1 @@
+"""Synthetic bad conditions."""

@@ -1,0 +1,125 @@
+import cv2
+import numpy as np
+import pytest
+
+import gloam
+from gloam import GloamError
+from gloam.data.conditions import with_conditions
+from gloam.data.formats import open_dataset
+from gloam.data.training_splits import for_training
+from gloam.media.images import read_image
+from tests.support import coco_content, noise, real_data, save_coco, save_image, save_text, voc_xml
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "boxes"),
+    [
+        ("exdark", 3600, 12505),
+        ("exdark-originals", 48, 166),
+        ("dawn", 719, 5328),
+        ("rtts", 4, 19),
+        ("coco-masks", 100, 852),
+        ("cure-tsd", 0, 38446),
+    ],
+)
+def test_it_counts_the_real_sets(name, images, boxes):
+    audit = gloam.check(real_data(name))
+    assert (audit["images"], audit["boxes"]) == (images, boxes)
+
+
+def test_every_fault_is_listed_with_its_file_and_none_stops_the_rest(tmp_path):
+    cases = {
+        "fine": voc_xml(),
+        "cut": voc_xml(),
+        "junk": voc_xml(),
+        "broken": "<annotation",
+        "resized": voc_xml(size=(160, 120)),
+        "inverted": voc_xml([("cat", 30, 30, 10, 40, 0)]),
+        "wide": voc_xml([("cat", 30, 30, 99, 40, 0)]),
+        "orphan": voc_xml(),
+        "bare": None,
+    }
+    for seed, (name, xml) in enumerate(cases.items()):
+        image = save_image(tmp_path / f"{name}.jpg", noise(seed=seed))
+        if xml:
+            save_text(image.with_suffix(".xml"), xml)
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:1200])
+    (tmp_path / "junk.jpg").write_text("junk")
+    (tmp_path / "orphan.jpg").unlink()
+    audit = gloam.check(tmp_path)
+    assert {problem["file"].rpartition("/")[2]: problem["kind"] for problem in audit["problems"]} == {
+        "cut.jpg": "unreadable image",
+        "junk.jpg": "unreadable image",
+        "broken.xml": "unreadable labels",
+        "resized.jpg": "wrong size",
+        "inverted.jpg": "impossible box",
+        "wide.jpg": "overhanging box",
+        "orphan.xml": "orphan labels",
+        "bare.jpg": "unlabelled image",
+    }
+    assert (len(audit["problems"]), audit["images"], audit["boxes"]) == (8, 6, 7)
+
+
+def test_a_missing_image_is_listed_and_its_boxes_counted(tmp_path):
+    save_coco(tmp_path / "labels.json")
+    (tmp_path / "0.png").unlink()
+    audit = gloam.check(tmp_path)
+    assert (audit["boxes"], [problem["kind"] for problem in audit["problems"]]) == (4, ["missing image"])
+
+
+def test_copies_across_splits_are_found_and_not_trained_on(tmp_path, scenes):
+    def add(split, name, pixels):
+        save_image(tmp_path / split / name, pixels)
+        save_text((tmp_path / split / name).with_suffix(".xml"), voc_xml(size=(0, 0)))
+
+    pictures = [read_image(path) for path in sorted((scenes / "train").glob("*.png"))]
+    for number, pixels in enumerate(pictures[:12]):
+        add("train", f"{number}.png", pixels)
+    add("val", "same.png", pictures[0])
+    add("val", "other.png", pictures[12])
+    add("test", "smaller.jpg", (cv2.resize(pictures[1], (200, 150)) * 1.2).astype(np.uint8))
+    found = [
+        (problem["kind"], problem["file"].rpartition("/")[2]) for problem in gloam.check(tmp_path)["problems"]
+    ]
+    assert found == [("identical images", "same.png"), ("near-identical images", "smaller.jpg")]
+    assert {one.path.stem for one in for_training(open_dataset(tmp_path), 0).train.samples} == set(
+        map(str, range(2, 12))
+    )
+
+
+def test_a_fixed_cameras_pictures_all_stay_in_training(tmp_path, notes):
+    for number in range(10):
+        save_image(tmp_path / f"{number}.png", noise() // 2 + number)
+    save_coco(tmp_path / "labels.json", coco_content(10))
+    assert len(for_training(open_dataset(tmp_path), 0).train.samples) == 9
+    assert "fixed camera" in notes.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,weather\n0.png,fog\n1.png,rain\n2.png,fog\n",
+        "\ufeffMy trip\r\n\r\nImage;Weather;\r\n0.PNG;fog;\r\n;;\r\n1.png; rain;\r\n2.png;FOG;",
+        "weather\tfile\nfog\tC:\\shots\\0.png\nrain\t1\nfog\t2.png\nsnow\tabsent.png",
+        ",image,weather\n0,1,rain\n1,2,fog\n2,0,fog",
+    ],
+)
+def test_a_table_of_conditions_as_people_save_it(tmp_path, text):
+    dataset = open_dataset(save_coco(tmp_path / "labels.json", coco_content(3)))
+    samples = with_conditions(dataset, save_text(tmp_path / "table.csv", text)).samples
+    assert [one.conditions for one in samples] == [{"weather": value} for value in ("fog", "rain", "fog")]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("0.png,fog", "header"),
+        ("image,weather\nx.png,fog", "names no image"),
+        ("a,b\n0.png,fog\n0.png,rain", "line 3"),
+    ],
+)
+def test_an_ambiguous_table_names_the_cause(tmp_path, text, cause):
+    with pytest.raises(GloamError, match=cause):
+        with_conditions(
+            open_dataset(save_coco(tmp_path / "labels.json")), save_text(tmp_path / "table.csv", text)
+        )

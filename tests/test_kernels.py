@@ -1,0 +1,107 @@
+"""The fast kernels against PyTorch's plain ones."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torchvision.models.resnet import Bottleneck, ResNet
+
+from gloam.inference.batching import stack
+from gloam.inference.replays import Replays, _Graph
+from gloam.model.backbones.resnet import VARIANTS, ResNetBackbone
+from gloam.model.convolution import Conv
+from gloam.model.ops import fused, winograd
+from tests.support import CPU, noise, small_model
+
+
+@pytest.mark.skipif(not fused.suits(torch.ones(1)), reason="needs an x86 CPU")
+@pytest.mark.parametrize("seed", range(12))
+def test_winograd_and_its_gradients_equal_the_plain_convolution(seed, monkeypatch):
+    monkeypatch.setattr(winograd, "_TILES_AT_ONCE", 12)  # so that small maps are cut into bands
+    torch.manual_seed(seed)
+    batch, height, width = (int(torch.randint(1, most, ())) for most in (6, 6 if seed % 3 else 40, 23))
+    features = torch.randn(batch, 5, height, width, requires_grad=True)
+    weight, bias = torch.randn(7, 5, 3, 3, requires_grad=True), torch.randn(7, requires_grad=True)
+    slope = torch.randn(batch, 7, height, width)
+    ours = winograd.convolve(features, weight, bias).relu()
+    plain = F.conv2d(features, weight, bias, padding=1).relu()
+    results = [(one, *torch.autograd.grad(one, (features, weight, bias), slope)) for one in (ours, plain)]
+    torch.testing.assert_close(*results, atol=3e-4, rtol=1e-4)
+    with torch.no_grad():
+        settled = winograd.Convolution(weight, bias)(features, None, True)
+    torch.testing.assert_close(settled, plain, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["resnet50", "resnext50-32x4d"])
+def test_a_resnet_with_folded_norms_equals_torchvisions(name):
+    torch.manual_seed(0)
+    blocks, groups, width, _ = VARIANTS[name]
+    theirs = ResNet(Bottleneck, blocks, groups=groups, width_per_group=width, zero_init_residual=True)
+    for norm in theirs.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+                values.data += 0.2 * torch.rand_like(values)
+    ours = ResNetBackbone(name).eval()
+    ours.load_pretrained(theirs.state_dict())
+    assert [*ours.trunk.state_dict()] == [*theirs.state_dict()][:-2]  # a stored digest depends on the order
+    image = torch.randn(1, 3, 64, 96)
+    expected = torch.nn.Sequential(*[*theirs.eval().children()][:-2])(image)
+    for mode in (torch.no_grad, torch.enable_grad):
+        with mode():
+            torch.testing.assert_close(
+                ours(image, ours.frozen_features(image))[-1], expected, atol=1e-4, rtol=1e-4
+            )
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+@torch.no_grad()
+def test_laid_out_weights_follow_every_change(kernel):
+    layer, features = Conv(64, 64, kernel).eval(), torch.randn(1, 64, 5, 5)
+    changes = [
+        lambda: layer.weight.mul_(2),
+        lambda: layer.load_state_dict(Conv(64, 64, kernel).state_dict(), assign=True),
+        lambda: (layer.train()(features), layer.bias.data.add_(1), layer.eval()),
+    ]
+    for change in changes:
+        layer(features)
+        change()
+        expected = F.conv2d(features, layer.weight, layer.bias, padding=kernel // 2)
+        for one in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+            torch.testing.assert_close(one(features), expected, atol=1e-4, rtol=0)
+
+
+@torch.inference_mode()
+def test_replays_record_late_and_answer_for_each_new_picture(monkeypatch):
+    """A stand-in for a CUDA graph, which likewise sees only the tensors that it was recorded with."""
+    model, recorded = small_model(), []
+
+    def record(self, network, images):
+        found = network(images)
+        recorded.append(images.pixels.shape[3])
+
+        def replay():
+            for kept, new in zip(found[:4], network(images), strict=False):
+                kept.copy_(new)
+
+        return _Graph(replay, images, found)
+
+    monkeypatch.setattr(Replays, "_record", record)
+    replays = Replays(CPU)
+    for seed, width in enumerate([90, 80, 64, 70, 95, 64]):
+        picture = noise(width, 64, seed)
+        found = replays.run(lambda images: model(images, least_score=0), "boxes", stack([picture]))
+        assert found.boxes.equal(model(stack([picture]), least_score=0).boxes)
+        assert recorded == [96] * (seed >= 3)
+
+
+@torch.inference_mode()
+def test_a_threshold_applied_afterwards_gives_the_same_detections():
+    model, images = small_model(), stack([noise()])
+    everything = model(images, least_score=0)
+    score = float(np.median(everything.scores[everything.valid]))
+    late, early = everything.above(score), model(images, least_score=score)
+    assert 0 < late.valid.sum() < everything.valid.sum()
+    assert late.boxes[late.valid].equal(early.boxes[early.valid])

@@ -1,0 +1,137 @@
+"""What happens to a training that is killed, stopped or starved."""
+
+import errno
+import resource
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import gloam
+from gloam import GloamError
+from gloam.model.htc import HTC
+from gloam.training import loop
+from gloam.training.feature_cache import FeatureCache
+from gloam.training.optimizer import Optimizer
+from gloam.weights.model_file import load_model
+from tests.support import SMALL_SETTINGS, coco_content, noise, save_coco, save_image, small_model
+from tools import kills
+
+
+@pytest.fixture(scope="module")
+def unbroken(scenes, small_settings, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    gloam.train(scenes, out=out, config=small_settings, epochs=2, masks="box", device="cpu")
+    return load_file(out / "last.safetensors")
+
+
+def before_call(monkeypatch, owner, name, number, action):
+    real, calls = getattr(owner, name), iter(range(10**6))
+
+    def acting(*arguments, **options):
+        if next(calls) == number:
+            action()
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, acting)
+
+
+def saved_step():
+    return load_model("run/last.safetensors").notes["progress"]["step"]
+
+
+def test_kills_at_random_moments_end_in_the_same_run(scenes, tmp_path):
+    (tmp_path / "often.toml").write_text(SMALL_SETTINGS + "save_seconds = 0")
+    arguments = [scenes, "--config", "often.toml", "--masks", "box", "--epochs", 4, "--device", "cpu"]
+    steps, difference = kills.survive(arguments, tmp_path, kills=3, seed=2)
+    assert steps
+    assert difference <= 1e-5
+    names = [sorted(path.name for path in Path(run).iterdir()) for run in ("killed", "unbroken")]
+    assert names[0] == names[1]
+
+
+@pytest.mark.parametrize(
+    ("number", "stop", "owner", "name", "call", "step"),
+    [
+        (signal.SIGINT, KeyboardInterrupt, Optimizer, "step", 1, 2),
+        (signal.SIGTERM, SystemExit, Optimizer, "step", 5, 6),
+        (signal.SIGTERM, SystemExit, loop, "from_model", 0, 4),
+    ],
+)
+def test_a_signal_saves_every_step_taken(train, unbroken, monkeypatch, number, stop, owner, name, call, step):
+    before_call(monkeypatch, owner, name, call, lambda: signal.raise_signal(number))
+    with pytest.raises(stop):
+        train(epochs=2)
+    assert saved_step() == step
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    train(epochs=2, resume=True)
+    torch.testing.assert_close(load_file("run/last.safetensors"), unbroken, atol=1e-5, rtol=0)
+
+
+def test_a_full_disk_leaves_the_last_good_state(train, unbroken, monkeypatch):
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    before_call(
+        monkeypatch,
+        Optimizer,
+        "step",
+        6,
+        lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, usual[1])),
+    )
+    try:
+        with pytest.raises(GloamError, match=r"safetensors.*disk space"):
+            train(epochs=2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert (saved_step(), [*Path("run").glob(".*partial")]) == (4, [])
+    train(epochs=2, resume=True)
+    torch.testing.assert_close(load_file("run/last.safetensors"), unbroken, atol=1e-5, rtol=0)
+
+
+def test_a_full_disk_only_ends_the_caching(monkeypatch, notes):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    cache = FeatureCache(small_model())
+    monkeypatch.setattr(Path, "write_bytes", fail)
+    assert cache.features(noise(seed=99), exact=True).shape == (4, 6, 1152)
+    assert "cache is full" in notes.text
+
+
+def test_out_of_memory_names_a_remedy_that_works(train, monkeypatch):
+    real = HTC.loss_terms
+
+    def two_images_at_most(self, images, *rest):
+        if len(images.pixels) > 2:
+            torch.empty(2**60, dtype=torch.uint8)
+        return real(self, images, *rest)
+
+    monkeypatch.setattr(HTC, "loss_terms", two_images_at_most)
+    with pytest.raises(GloamError, match=r"out of memory\. Add --resume --accumulate 2"):
+        train()
+    train(resume=True, accumulate=2)
+    assert saved_step() == 4
+
+
+def test_weights_that_overflow_are_never_saved(train, monkeypatch):
+    real = Optimizer.step
+
+    def overflowing(self, *arguments):
+        losses = real(self, *arguments)
+        self.model.rpn.hidden.bias.data[0] = torch.inf
+        signal.raise_signal(signal.SIGINT)
+        return losses
+
+    monkeypatch.setattr(Optimizer, "step", overflowing)
+    with pytest.raises(GloamError, match="diverged by step 1"):
+        train()
+    assert not [*Path("run").glob("*.safetensors")]
+
+
+def test_other_data_is_refused_by_name(train, tmp_path):
+    data = save_coco(tmp_path / "data/labels.json", coco_content(4))
+    train(data)
+    save_image(tmp_path / "data/0.png", noise(seed=50))
+    with pytest.raises(GloamError, match=r"data\.(train|val) was \d images"):
+        train(data, resume=True)

@@ -1,0 +1,170 @@
+import pytest
+
+import gloam
+from gloam import GloamError
+from gloam.data.formats import open_dataset
+from tests.support import coco_content, noise, save_coco, save_image, save_text
+
+ROW = "1 0.25 0.5 0.375 0.5\n"
+BOX = (5, 15, 35, 45)
+NAMES = "names:\n  0: cat\n  1: dog\n"
+
+# layout -> its settings files, then the image and the label file of a split
+LAYOUTS = {
+    "ultralytics": (
+        {"data.yaml": f"path: ../datasets/elsewhere\ntrain: images/train\nval: images/val\ntest:\n{NAMES}"},
+        *("images/{}/a.jpg", "labels/{}/a.txt"),
+    ),
+    "roboflow": (
+        {
+            "data.yaml": "train: ../train/images\nval: ../val/images\ntest: ../test/images\n\nnc: 2\n"
+            "names: ['cat', 'dog']\n\nroboflow:\n  version: 1\n",
+            "README.roboflow.txt": "2 classes",
+        },
+        *("{}/images/a.jpg", "{}/labels/a.txt"),
+    ),
+    "cvat": (
+        {
+            "data.yaml": f"path: .\nTrain: Train.txt\nValidation: Validation.txt\n{NAMES}",
+            "Train.txt": "data/images/train/a.jpg\r\n",
+            "Validation.txt": "data\\images\\val\\a.jpg\n\n",
+        },
+        *("images/{}/a.jpg", "labels/{}/a.txt"),
+    ),
+    "cvat 1.1": (
+        {
+            "obj.names": "cat\ndog\n",
+            "train.txt": "data/obj_train_data/a.jpg",
+            "valid.txt": "data/obj_val_data/a.jpg",
+        },
+        *("obj_{}_data/a.jpg", "obj_{}_data/a.txt"),
+    ),
+    "another machine's paths": (
+        {"my.yml": f"train: [/content/d/images/train]\nval: C:\\d\\images\\val\n{NAMES}"},
+        *("images/{}/A.JPG", "labels/{}/a.TXT"),
+    ),
+    "labelImg": ({"train/classes.txt": "cat\ndog", "val/classes.txt": "cat\ndog"}, "{}/a.jpg", "{}/a.txt"),
+}
+
+
+def save_yolo(folder, rows=ROW, layout="ultralytics"):
+    files, image, labels = LAYOUTS[layout]
+    for name, text in files.items():
+        save_text(folder / name, text)
+    for seed, split in enumerate(("train", "val")):
+        save_image(folder / image.format(split), noise(seed=seed))
+        save_text(folder / labels.format(split), rows)
+    return folder
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_tools_export(tmp_path, layout):
+    dataset = open_dataset(save_yolo(tmp_path / "data", layout=layout))
+    read = [
+        (one.split, [(dataset.classes[i.label], i.box) for i in one.instances]) for one in dataset.samples
+    ]
+    assert read == [("train", [("dog", BOX)]), ("val", [("dog", BOX)])]
+    assert gloam.check("data")["problems"] == []
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "\ufeff1 0.25 0.5 0.375 0.5\r\n\r\n",
+        "\n 1\t.25\t0.5\t3.75e-1\t0.5 ",
+        "1.0,0.25,0.5,0.375,0.5\n,,,,",
+        "1, 0.25, 0.5, 0.375, 0.5",
+        "1;0,25;0,5;0,375;0,5",
+        "1 0,25 0,5 0,375 0,5",
+        "# cats\n1 0.25 0.5 0.375 0.5 0.93",
+        "1 0.0625 0.25 0.4375 0.25 0.4375 0.75",
+    ],
+)
+def test_rows_as_people_save_them(tmp_path, rows):
+    (instance,) = open_dataset(save_yolo(tmp_path, rows) / "data.yaml").samples[0].instances
+    assert (instance.label, instance.box) == (1, BOX)
+
+
+def test_a_polygon_is_a_mask_and_a_pose_is_not(tmp_path):
+    save_yolo(tmp_path, "1 0.25 0.5 0.375 0.5 0.1 0.1")
+    assert open_dataset(tmp_path).samples[0].instances[0].mask == [[20, 30, 30, 30, 8, 6]]
+    save_text(tmp_path / "data.yaml", f"train: images/train\nkpt_shape: [1, 2]\n{NAMES}")
+    instance = open_dataset(tmp_path).samples[0].instances[0]
+    assert (instance.box, instance.mask) == (BOX, None)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("2 .5 .5 .1 .1", "class 2"),
+        ("0 20 30 30 30", "pixels"),
+        ("dog .5 .5 .1 .1", "class number"),
+        ("0 .5 .5", "expected"),
+        ("0 nan .5 .1 .1", "expected"),
+    ],
+)
+def test_a_bad_row_is_named_with_its_line(tmp_path, row, cause):
+    with pytest.raises(GloamError, match=rf"a\.txt, line 2: .*{cause}"):
+        open_dataset(save_yolo(tmp_path, ROW + row))
+
+
+def test_class_names_stay_text(tmp_path):
+    save_text(save_yolo(tmp_path) / "data.yaml", "train: images/train\nnames: [no, 007]")
+    assert open_dataset(tmp_path).classes == ("no", "007")
+
+
+def test_a_path_that_exists_is_taken_as_written_and_named(tmp_path, notes):
+    day, night = (save_yolo(tmp_path / name, layout="roboflow") for name in ("day", "night"))
+    save_text(
+        day / "data.yaml", f"train: [train/images, {night}/train/images]\nval: ../night/val/images\n{NAMES}"
+    )
+    read = [(one.name, len(one.instances)) for one in open_dataset(day).samples]
+    assert read == [(f"{place}/images/a.jpg", 1) for place in ("day/train", "night/train", "night/val")]
+    assert "leads out of its own folder" in notes.text
+
+
+def test_other_images_near_the_settings_file_are_not_part_of_the_data(tmp_path):
+    save_yolo(tmp_path / "b")
+    save_text(
+        save_yolo(tmp_path) / "data.yaml", f"train: images/train\nval: images/val\ntest: images/val\n{NAMES}"
+    )
+    assert [one.split for one in open_dataset(tmp_path).samples] == ["train", "val"]
+
+
+@pytest.mark.parametrize("stem", ["test", "01_01"])
+def test_an_images_name_is_never_taken_for_a_list_or_another_format(tmp_path, stem):
+    save_text(tmp_path / "_darknet.labels", "cat\ndog")
+    for folder in (".", "more"):
+        save_image(tmp_path / folder / f"{stem}.jpg")
+        save_text(tmp_path / folder / f"{stem}.txt", ROW)
+    assert [len(one.instances) for one in open_dataset(tmp_path).samples] == [1, 1]
+
+
+def test_of_two_formats_the_fuller_is_read_and_the_other_named(tmp_path):
+    save_coco(save_yolo(tmp_path) / "annotations/instances_val.json", coco_content(1), tmp_path)
+    audit = gloam.check(tmp_path)
+    assert (audit["format"], [problem["kind"] for problem in audit["problems"]]) == (
+        "YOLO",
+        ["labels not read"],
+    )
+
+
+def test_a_settings_file_may_lie_apart_from_its_data(tmp_path):
+    data = save_yolo(tmp_path / "data")
+    file = save_text(tmp_path / "settings/mine.yaml", f"path: {data}\ntrain: images/train\n{NAMES}")
+    assert [(one.name, len(one.instances)) for one in open_dataset(file).samples] == [
+        ("images/train/a.jpg", 1)
+    ]
+
+
+def test_a_split_that_is_not_there_is_never_taken_from_another(tmp_path):
+    save_text(save_yolo(tmp_path) / "data.yaml", f"train: images/train\nval: valid/images\n{NAMES}")
+    with pytest.raises(GloamError, match="valid/images"):
+        open_dataset(tmp_path)
+
+
+def test_no_label_file_means_background_and_says_so(tmp_path, notes):
+    save_image(save_yolo(tmp_path) / "images/train/b.jpg")
+    save_text(tmp_path / "labels/train/c.txt", ROW * 2)
+    assert [len(one.instances) for one in open_dataset(tmp_path).split("train").samples] == [1, 0]
+    assert ("b.jpg" in notes.text, "c.txt" in notes.text, gloam.check(tmp_path)["boxes"]) == (True, True, 4)
