@@ -109,7 +109,7 @@ def voc_xml(objects=(("cat", 6, 11, 35, 50, 0),), size=(80, 60), filename="old n
     return f"<annotation>\n<filename>{filename}</filename>{stated}\n{parts}</annotation>\n"
 
 
-def save_video(file, frames, times=None, rotation=0, codec="h264", pixel_format="yuv420p"):
+def save_video(file, frames, times=None, rotation=0, mirrored=False, codec="h264", pixel_format="yuv420p"):
     """`times` are in milliseconds; by default the video runs at 10 frames a second."""
     file.parent.mkdir(parents=True, exist_ok=True)
     options = {"movflags": "faststart"} if file.suffix == ".mp4" else {}
@@ -117,8 +117,8 @@ def save_video(file, frames, times=None, rotation=0, codec="h264", pixel_format=
         stream = container.add_stream(codec, 10, {"g": "12", "bf": "2", "crf": "12"})
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt, stream.codec_context.time_base = pixel_format, Fraction(1, 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb48le" if pixels.itemsize == 2 else "rgb24")
             frame.pts, frame.time_base = times[index] if times else 100 * index, Fraction(1, 1000)

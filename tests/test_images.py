@@ -1,6 +1,7 @@
 import cv2
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image, ImageOps
 
@@ -97,3 +98,26 @@ def test_what_is_no_picture_is_refused(bad):
 def test_one_picture_in_every_lossless_file(tmp_path, name):
     Image.fromarray(noise()).convert("CMYK" if "cmyk" in name else "RGB").save(tmp_path / name, lossless=True)
     np.testing.assert_array_equal(read_image(tmp_path / name), noise(), strict=True)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA", "CMYK", "I;16"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_uncompressed_tiff_is_turned_in_every_mode(mode, orientation):
+    picture = Image.fromarray(noise()[..., 0]).convert(mode)
+    picture.save("turned.tif", tiffinfo={0x0112: orientation})
+    expected = upright_pixels(read_image(picture), orientation)
+    for source in ("turned.tif", Image.open("turned.tif")):
+        np.testing.assert_array_equal(read_image(source), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [
+        ((3, 8, 9), {"photometric": "rgb", "planarconfig": "separate"}),
+        ((8, 9), {"photometric": "miniswhite"}),
+    ],
+)
+def test_a_deep_tiff_that_the_decoders_would_garble_is_refused(shape, layout):
+    tifffile.imwrite("deep.tif", np.full(shape, 999, np.uint16), **layout)
+    with pytest.raises(GloamError, match=r"deep\.tif.*over 8 bits"):
+        read_image("deep.tif")

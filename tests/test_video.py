@@ -153,3 +153,24 @@ def test_supervision_gets_every_field(detector, score):
     theirs = found.to_supervision()
     assert (theirs.xyxy.tolist(), theirs["class_name"].tolist()) == (found.boxes.tolist(), found.names)
     assert theirs.mask.shape == (len(found), 60, 80)
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+def test_a_mirrored_video_is_read_as_a_player_shows_it(degrees):
+    stored = np.ascontiguousarray(np.rot90(numbered(5)[:, ::-1], -degrees // 90))
+    (frame,) = read_frames(save_video(Path("selfie.mp4"), [stored], rotation=degrees, mirrored=True))
+    assert number_of(frame.pixels()) == 5
+
+
+def test_a_gap_of_hours_is_kept_in_the_detections_and_shortened_in_the_drawing(detector):
+    summary = gloam.detect(clip("trap.mkv", 4, times=[0, 100, 30_000_000, 30_000_100]), model=detector)
+    assert [image["seconds"] for image in images_of(summary)] == [0, 0.1, 30_000, 30_000.1]
+    drawn = [frame.seconds for frame in read_frames(summary.folder / "pictures/trap.mp4")]
+    assert drawn == pytest.approx([0, 0.1, 3600.1, 3600.2])
+
+
+def test_pictures_in_other_formats_are_named(detector, tmp_path, notes):
+    save_image(tmp_path / "photos/a.png")
+    (tmp_path / "photos/b.HEIC").touch()
+    assert gloam.detect("photos", model=detector).images == 1
+    assert "b.HEIC" in notes.text

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gloam.console import log, some_of
 from gloam.errors import GloamError
 from gloam.files import PathLike, visible_files
-from gloam.media.images import IMAGE_SUFFIXES, is_image, read_image
+from gloam.media.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, is_image, read_image
 from gloam.media.video import VIDEO_SUFFIXES, Frame, is_video, read_frames
 
 
@@ -32,11 +33,7 @@ def named_files(sources: Sequence[PathLike]) -> dict[Path, str]:
         if not path.exists():
             raise GloamError(f"{source} does not exist. Check the path.")
         roots.append(path if path.is_dir() else path.parent)
-        found = (
-            [file for file in visible_files(path) if is_image(file) or is_video(file)]
-            if path.is_dir()
-            else [path]
-        )
+        found = _media_in(path) if path.is_dir() else [path]
         if not found:
             suffixes = ", ".join([*sorted(IMAGE_SUFFIXES), *sorted(VIDEO_SUFFIXES)])
             raise GloamError(f"{source} holds no images or videos ({suffixes}). Check the path.")
@@ -45,6 +42,13 @@ def named_files(sources: Sequence[PathLike]) -> dict[Path, str]:
         raise GloamError("There is nothing to detect in. Give at least one image, video or folder.")
     root = os.path.commonpath(roots)
     return {path: path.relative_to(root).as_posix() for path in files}
+
+
+def _media_in(folder: Path) -> list[Path]:
+    files = visible_files(folder)
+    if others := [file for file in files if file.suffix.lower() in OTHER_IMAGE_SUFFIXES]:
+        log.warning("Skipping pictures in formats that gloam does not read: %s", some_of(others))
+    return [file for file in files if is_image(file) or is_video(file)]
 
 
 def shots(names: Mapping[Path, str], stride: int) -> Iterator[Shot]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Union
 import cv2
 import numpy as np
 from PIL import ExifTags, Image
+from PIL.TiffImagePlugin import TiffImageFile
 
 from gloam.errors import GloamError
 from gloam.media.orientation import Header, upright_pixels
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"})
+
+# Pictures that are not read, and that a user would miss.
+OTHER_IMAGE_SUFFIXES = frozenset({".avif", ".dng", ".gif", ".heic", ".heif", ".jp2", ".jxl", ".pgm", ".ppm"})
 
 MOST_PIXELS = 178_956_970  # where Pillow stops by default
 
@@ -97,14 +101,36 @@ def _turn_needed(image: Image.Image) -> int:
 def _from_pillow(image: Image.Image) -> np.ndarray:
     turn = _turn_needed(image)
     deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    if isinstance(image, TiffImageFile):
+        _check_tiff(image)
     if deep and image.mode in ("RGB", "RGBA") and image.format != "BMP":
         pixels = _read_deep_colour(image)
     else:
+        _load_unmapped(image)
         if image.mode == "P":
             image = image.convert("RGBA")  # straight to RGB warns about transparency
         kept_as_is = image.mode.startswith(("I", "F")) or image.mode in ("RGB", "RGBA")
         pixels = np.asarray(image if kept_as_is else image.convert("RGB"))
     return _from_array(upright_pixels(pixels, turn))
+
+
+def _check_tiff(image: TiffImageFile) -> None:
+    """Both decoders get these two layouts wrong without a word."""
+    tags = image.tag_v2
+    planes = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1
+    inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    if (planes or inverted) and max(tags.get(ExifTags.Base.BitsPerSample, [1])) > 8:
+        layout = "its colours in separate planes" if planes else "0 for white"
+        raise ValueError(f"a TIFF of over 8 bits with {layout}; as a PNG it would be read")
+
+
+def _load_unmapped(image: Any) -> None:
+    """Given a file's name, Pillow maps an uncompressed one, and then scrambles a TIFF that it must turn."""
+    name, image.filename = getattr(image, "filename", ""), ""
+    try:
+        image.load()
+    finally:
+        image.filename = name
 
 
 def _read_deep_colour(unloaded: Any) -> np.ndarray:

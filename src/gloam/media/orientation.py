@@ -25,6 +25,10 @@ class Header(NamedTuple):
     orientation: int  # EXIF's, 1 to 8
 
 
+def orientation_of(transpose: bool, mirror_x: bool, mirror_y: bool) -> int:
+    return next(number for number, steps in _STEPS.items() if steps == (transpose, mirror_x, mirror_y))
+
+
 def upright_box(box: Box, header: Header) -> Box:
     transpose, mirror_x, mirror_y = _STEPS[header.orientation]
     x1, y1, x2, y2 = box

@@ -13,6 +13,7 @@ import numpy as np
 
 from gloam.errors import GloamError
 from gloam.files import replacing
+from gloam.media.orientation import orientation_of, upright_pixels
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
@@ -38,6 +39,7 @@ VIDEO_SUFFIXES = frozenset(
 )
 
 _TICK = Fraction(1, 90_000)
+_LONGEST_GAP = 3600  # seconds; MP4 cannot show a frame for 2**31 ticks, which is under seven hours
 _USUAL_RATE = 25
 _BT601 = 6  # the matrix that the conversion from RGB uses; untagged, players guess another for large frames
 
@@ -53,6 +55,7 @@ class Frame(NamedTuple):
     seconds: float  # since the first frame
     period: float  # the usual time between two frames
     aspect: Fraction  # a pixel's width over its height
+    orientation: int  # as EXIF numbers them
     coded: VideoFrame
 
     def pixels(self) -> np.ndarray:
@@ -62,7 +65,7 @@ class Frame(NamedTuple):
             pixels = self.coded.to_ndarray(format="rgb48le") / np.float32(257)
         else:
             pixels = self.coded.to_ndarray(format="rgb24")
-        return np.ascontiguousarray(np.rot90(pixels, round(self.coded.rotation / 90)))
+        return np.ascontiguousarray(upright_pixels(pixels, self.orientation))
 
 
 Frames = Generator[Frame, None, None]
@@ -98,7 +101,7 @@ def read_frames(path: Path, stride: int = 1, past_damage: bool = False) -> Frame
             1 / float(stream.guessed_rate or _USUAL_RATE),
             stream.sample_aspect_ratio or Fraction(1),
         )
-        start, seconds, number, damaged = None, -period, 0, 0
+        start, seconds, number, damaged, turn = None, -period, 0, 0, 0
         for packet in container.demux(stream):
             try:
                 decoded = packet.decode()
@@ -110,10 +113,9 @@ def read_frames(path: Path, stride: int = 1, past_damage: bool = False) -> Frame
                 stamp = seconds + period if coded.pts is None else coded.time
                 start = stamp if start is None else start
                 seconds = stamp - start if stamp - start > seconds else seconds + period
+                turn = turn or _orientation(coded)
                 if number % stride == 0:
-                    yield Frame(
-                        number + 1, seconds, period, 1 / aspect if coded.rotation % 180 else aspect, coded
-                    )
+                    yield Frame(number + 1, seconds, period, 1 / aspect if turn >= 5 else aspect, turn, coded)
                 number += 1
         if not number:
             raise GloamError(f"Cannot read {path} (it has no frames). Replace or remove the file.")
@@ -123,6 +125,16 @@ def read_frames(path: Path, stride: int = 1, past_damage: bool = False) -> Frame
             raise GloamError(f"{path} breaks off after {number} frames. Copy it again.")
         if damaged:
             raise GloamError(f"{path} has {damaged} damaged frames, which were skipped. Copy it again.")
+
+
+def _orientation(coded: VideoFrame) -> int:
+    """From the display matrix itself, since its angle alone takes a mirroring for half a turn."""
+    matrix = coded.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 1
+    (a, b, _), (c, d, _), _ = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3).tolist()
+    # A stored pixel x, y is shown at ax + cy, bx + dy.
+    return orientation_of(True, c < 0, b < 0) if abs(b) > abs(a) else orientation_of(False, a < 0, d < 0)
 
 
 def _stated_seconds(stream: VideoStream) -> float:
@@ -154,7 +166,7 @@ class VideoWriter:
 
     def __init__(self, stream: VideoStream) -> None:
         self._stream = stream
-        self._last_tick = -1
+        self._last_tick, self._seconds_cut = -1, 0.0
 
     def write(self, pixels: np.ndarray, seconds: float) -> None:
         import av
@@ -164,7 +176,8 @@ class VideoWriter:
         if self._last_tick < 0:
             self._stream.height, self._stream.width = even.shape[:2]
         frame = av.VideoFrame.from_ndarray(even, format="rgb24")
-        frame.pts = self._last_tick = max(round(seconds / _TICK), self._last_tick + 1)
+        self._seconds_cut = max(self._seconds_cut, seconds - self._last_tick * _TICK - _LONGEST_GAP)
+        frame.pts = self._last_tick = max(round((seconds - self._seconds_cut) / _TICK), self._last_tick + 1)
         frame.time_base = _TICK
         self._stream.container.mux(self._stream.encode(frame))  # type: ignore[attr-defined]
 
@@ -178,7 +191,7 @@ def writing_video(path: Path, period: float, aspect: Fraction) -> Iterator[Video
         replacing(path) as scratch,
         av.open(str(scratch.absolute()), "w", format="mp4", options={"movflags": "faststart"}) as container,
     ):
-        rate = Fraction(1 / period).limit_denominator(1001)
+        rate = max(Fraction(1 / period).limit_denominator(1001), Fraction(1, _LONGEST_GAP))
         stream = container.add_stream("h264", rate, {"crf": "20", "preset": "veryfast"})
         stream.pix_fmt, stream.codec_context.time_base = "yuv420p", _TICK
         stream.codec_context.colorspace, stream.codec_context.sample_aspect_ratio = _BT601, aspect
