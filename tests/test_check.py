@@ -123,3 +123,27 @@ def test_an_ambiguous_table_names_the_cause(tmp_path, text, cause):
         with_conditions(
             open_dataset(save_coco(tmp_path / "labels.json")), save_text(tmp_path / "table.csv", text)
         )
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "Weather log, May 2026\nimage,weather",
+        "Site:,North gate\nFile name,weather",
+        "Bild,weather\nold.png,snow",
+    ],
+)
+def test_neither_a_title_nor_an_image_that_is_gone_becomes_the_header(tmp_path, head):
+    dataset = open_dataset(save_coco(tmp_path / "labels.json"))
+    table = save_text(tmp_path / "table.csv", f"{head}\n0.png,fog")
+    assert with_conditions(dataset, table).samples[0].conditions == {"weather": "fog"}
+    with pytest.raises(GloamError, match="lines 1 and 2 could each be the header"):
+        with_conditions(dataset, save_text(table, "Wetter, Mai\nBild,Wetter\n0.png,fog"))
+
+
+def test_a_folder_tells_apart_images_that_the_labels_name_alike(tmp_path):
+    for split in ("train", "valid"):
+        save_coco(tmp_path / split / "labels.json", coco_content(images=1))
+    table = save_text(tmp_path / "table.csv", "image,weather\ntrain/0.png,fog\nD:\\set\\valid\\0.png,rain")
+    samples = with_conditions(open_dataset(tmp_path), table).samples
+    assert [one.conditions["weather"] for one in samples] == ["fog", "rain"]

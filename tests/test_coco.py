@@ -3,10 +3,11 @@ import pytest
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
+import gloam
 from gloam import GloamError, rle
 from gloam.data.coco.writing import write_labels
 from gloam.data.formats import open_dataset
-from tests.support import coco_content, noise, real_data, save_coco, save_image
+from tests.support import coco_content, noise, real_data, save_coco, save_image, save_json
 
 
 def objects(dataset):
@@ -153,3 +154,61 @@ def test_cvats_rle_masks_are_objects_and_trainval_is_train(tmp_path):
     save_coco(tmp_path / "instances_trainval.json", content)
     (sample,) = open_dataset(tmp_path).samples
     assert (sample.split, [one.crowd for one in sample.instances]) == ("train", [False, True])
+
+
+def roboflows(content):
+    content["categories"] = [
+        {"id": 0, "name": "cats", "supercategory": "none"},
+        *(category | {"supercategory": "cats"} for category in content["categories"]),
+    ]
+    return content
+
+
+def test_roboflows_placeholder_is_no_class_unless_it_has_objects(tmp_path):
+    content = roboflows(coco_content())
+    labels = save_coco(tmp_path / "labels.json", content)
+    assert open_dataset(labels).classes == ("cat", "dog")
+    found = [one | {"score": 0.5} for one in content["annotations"]]
+    results = save_json(tmp_path / "r.json", [*found, found[0] | {"category_id": 0}])
+    assert gloam.evaluate(labels, detections=results)["ap"] == 1
+    content["annotations"][0]["category_id"] = 0
+    assert open_dataset(save_coco(labels, content)).classes == ("cats", "cat", "dog")
+
+
+def test_a_run_that_began_with_the_placeholder_as_a_class_resumes(tmp_path, train):
+    content = roboflows(coco_content(images=3))
+    plain = [{"id": one["id"], "name": one["name"]} for one in content["categories"]]
+    labels = save_coco(tmp_path / "data/labels.json", content | {"categories": plain})
+    first = train(labels)
+    assert train(save_coco(labels, content), resume=True).metrics == first.metrics
+
+
+@pytest.mark.parametrize(
+    ("names", "classes", "labels"),
+    [(("Dog", "CAT"), ("cat", "dog"), [1, 0]), (("Cat", "cat"), ("cat", "dog", "Cat"), [2, 0])],
+)
+def test_letter_case_tells_classes_apart_only_within_a_file(tmp_path, names, classes, labels):
+    content = coco_content()
+    save_coco(tmp_path / "train/labels.json", content)
+    for category, name in zip(content["categories"], names, strict=True):
+        category["name"] = name
+    save_coco(tmp_path / "val/labels.json", content)
+    dataset = open_dataset(tmp_path)
+    assert dataset.classes == classes
+    assert [one.label for one in dataset.samples[-1].instances] == labels
+
+
+@pytest.mark.parametrize("name", ["trainval2017", "train_val", "TrainVal", "training-validation"])
+def test_a_file_of_train_and_val_together_is_train(tmp_path, name):
+    save_coco(tmp_path / f"instances_{name}.json")
+    assert open_dataset(tmp_path).splits == ["train"]
+
+
+@pytest.mark.parametrize("folder", ["../../studio/upload/3/", "/home/someone/", "C:\\photos\\"])
+def test_a_path_from_another_computer_is_found_by_its_end(tmp_path, folder):
+    content = coco_content()
+    save_coco(tmp_path / "result.json", content, tmp_path / "images")
+    for image in content["images"]:
+        image["file_name"] = folder + image["file_name"]
+    dataset = open_dataset(save_json(tmp_path / "result.json", content))
+    assert [one.path for one in dataset.samples] == [tmp_path / f"images/{n}.png" for n in (0, 1)]

@@ -2,12 +2,13 @@ import shutil
 
 import pytest
 
+import gloam
 from gloam import GloamError
 from gloam.data.classes import match_classes
 from gloam.data.formats import open_dataset
 from gloam.data.splits import for_scoring
 from gloam.data.training_splits import for_training
-from tests.support import coco_content, save_coco
+from tests.support import coco_content, save_coco, save_json
 
 
 def digests(dataset):
@@ -81,3 +82,17 @@ def test_classes_match_by_name_one_to_one():
         3: 0,
     }
     assert match_classes(["people", "person"], ["person"]) == {1: 0}
+
+
+def test_a_score_on_data_without_splits_says_how_much_of_it_trained_the_model(tmp_path, train):
+    data = save_coco(tmp_path / "data/labels.json", coco_content(images=4))
+    assert "3 that the model was trained on" in gloam.evaluate(data, train(data))["split_note"]
+
+
+def test_a_plain_list_for_another_split_is_refused(tmp_path):
+    content = coco_content()
+    for image, split in zip(content["images"], ("val", "test"), strict=True):
+        image["split"] = split
+    results = save_json(tmp_path / "r.json", [content["annotations"][-1] | {"score": 0.9}])
+    with pytest.raises(GloamError, match="another --split"):
+        gloam.evaluate(save_coco(tmp_path / "labels.json", content), detections=results)

@@ -130,10 +130,10 @@ def test_a_difficult_object_counts_neither_way(tmp_path, rivals, ap50):
     xml = voc_xml([("cat", 6, 11, 35, 50, 0), ("cat", 41, 1, 80, 60, 1)])
     found = [([5, 10, 30, 40], 0.5), *((box, 0.9) for box in rivals)]
     results = [{"image_id": 1, "category_id": 1, "bbox": box, "score": score} for box, score in found]
+    names = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "name": "cat"}]}
     data = save_voc(tmp_path / "data", {"val": ["a"]}, xml)
-    assert gloam.evaluate(data, detections=save_json(tmp_path / "r.json", results))["ap50"] == pytest.approx(
-        ap50
-    )
+    file = save_json(tmp_path / "r.json", names | {"annotations": results})
+    assert gloam.evaluate(data, detections=file)["ap50"] == pytest.approx(ap50)
 
 
 def test_a_difficult_object_is_not_taught_as_background(tmp_path):
@@ -151,3 +151,16 @@ def test_rtts_is_divided_by_the_seed_which_every_score_names(tmp_path, small_set
     assert "seed 3) AP50:95" in (run.folder / "train.log").read_text()
     assert gloam.evaluate(data, run) == run.metrics
     assert "seed 3" in gloam.evaluate(data, run, split="test")["split_note"]
+
+
+def test_the_images_folders_give_the_splits_where_the_labels_lie_together(tmp_path):
+    for split in ("train", "val", "test"):
+        save_image(tmp_path / f"images/{split}/{split[:2]}.png")
+        save_text(tmp_path / f"annotations/{split[:2]}.xml", voc_xml())
+    assert splits(tmp_path) == {"tr": "train", "va": "val", "te": "test"}
+
+
+def test_a_plain_list_is_refused_since_the_labels_have_no_ids(tmp_path):
+    found = [{"image_id": 1, "category_id": 1, "bbox": [5, 10, 30, 40], "score": 0.9}]
+    with pytest.raises(GloamError, match="no ids"):
+        gloam.evaluate(save_voc(tmp_path, {"val": ["a"]}), detections=save_json(tmp_path / "r.json", found))

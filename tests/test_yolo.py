@@ -3,7 +3,7 @@ import pytest
 import gloam
 from gloam import GloamError
 from gloam.data.formats import open_dataset
-from tests.support import coco_content, noise, save_coco, save_image, save_text
+from tests.support import coco_content, noise, save_coco, save_image, save_json, save_text
 
 ROW = "1 0.25 0.5 0.375 0.5\n"
 BOX = (5, 15, 35, 45)
@@ -168,3 +168,43 @@ def test_no_label_file_means_background_and_says_so(tmp_path, notes):
     save_text(tmp_path / "labels/train/c.txt", ROW * 2)
     assert [len(one.instances) for one in open_dataset(tmp_path).split("train").samples] == [1, 0]
     assert ("b.jpg" in notes.text, "c.txt" in notes.text, gloam.check(tmp_path)["boxes"]) == (True, True, 4)
+
+
+def test_darknets_lists_may_have_longer_names_and_lose_no_labelled_image(tmp_path):
+    for seed, name in enumerate(("train/a", "train/forgotten", "val/b", "night/c", "other/d")):
+        save_image(tmp_path / f"images/{name}.jpg", noise(seed=seed))
+        save_text(tmp_path / f"labels/{name}.txt", ROW)
+    save_text(tmp_path / "obj.names", "cat\ndog")
+    save_text(tmp_path / "pets_train.txt", "images/train/a.jpg")
+    save_text(tmp_path / "pets_test.txt", "images/other/d.jpg")
+    splits = {sample.path.stem: sample.split for sample in open_dataset(tmp_path).samples}
+    assert splits == {"a": "train", "forgotten": None, "b": "val", "c": None, "d": "test"}
+
+
+def test_labelled_images_that_the_yaml_file_leaves_out_are_named(tmp_path):
+    save_image(save_yolo(tmp_path) / "images/test/b.jpg")
+    save_text(tmp_path / "labels/test/b.txt", ROW)
+    (problem,) = gloam.check(tmp_path)["problems"]
+    assert "b.jpg" in problem["message"]
+
+
+def test_of_two_formats_for_the_same_images_the_one_with_splits_is_read(tmp_path):
+    content = coco_content()
+    for image, split in zip(content["images"], ("train", "val"), strict=True):
+        image["file_name"] = f"{split}/a.jpg"
+    save_json(save_yolo(tmp_path) / "labels.json", content)
+    assert open_dataset(tmp_path).splits == ["train", "val"]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("stem", ["000007", "night"])
+def test_a_plain_list_names_images_by_their_stem_and_counts_classes_either_way(tmp_path, first, stem):
+    save_image(save_yolo(tmp_path) / f"images/val/{stem}.jpg")
+    save_text(tmp_path / f"labels/val/{stem}.txt", ROW.replace("1", "0", 1))
+    found = [
+        {"image_id": image, "category_id": first + label, "bbox": [5, 15, 30, 30], "score": 0.9}
+        for image, label in ((7 if stem.isdecimal() else stem, 0), ("a", 1))
+    ]
+    assert gloam.evaluate(tmp_path, detections=save_json(tmp_path / "r.json", found))["ap"] == 1
+    with pytest.raises(GloamError, match="from 0 or 1"):
+        gloam.evaluate(tmp_path, detections=save_json(tmp_path / "r.json", [found[1 - first]]))

@@ -1,10 +1,11 @@
 """A user's table of the conditions under which each image was taken."""
 
 import csv
+import os
 import re
 from collections import Counter, defaultdict
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -16,21 +17,19 @@ from gloam.files import read_lines, writing_csv
 
 CONDITIONS_NAME = "conditions.csv"
 _MOST_NUMBERS, _MOST_VALUES = 12, 50  # different ones in a column
+_SUFFIX = re.compile(r"\.[a-z]\w*$", re.IGNORECASE)
+_IMAGE_TITLE = re.compile(r"((image|img|photo|picture|video|file|name|path)s?[ _-]?)+(id)?", re.IGNORECASE)
 
 
 def with_conditions(dataset: Dataset, file: Path) -> Dataset:
     """One column names images or videos, and each other one is a condition."""
-    known: dict[str, list[Sample]] = defaultdict(list)
-    for sample in dataset.samples:
-        parts = PurePosixPath(
-            plain(sample.name).partition("#")[0] if sample.video else plain(sample.name)
-        ).parts
-        for name in {"/".join(parts[start:]) for start in range(len(parts))} | {plain(sample.path.stem)}:
-            known[name].append(sample)
+    known: dict[str, set[Path]] = defaultdict(set)
+    for path, name in {sample.path: sample.name for sample in dataset.samples}.items():
+        for alias in {*_endings(name), *_endings(os.path.abspath(path)), plain(path.stem)}:
+            known[alias].add(path)
 
-    def named(cell: str) -> list[Sample]:
-        name = plain(cell).replace("\\", "/")
-        return known.get(name) or known.get(name.rpartition("/")[2], [])
+    def named(cell: str) -> set[Path]:
+        return next((known[ending] for ending in _endings(cell) if ending in known), set())
 
     # The separator is the one under which the most rows name an image and say something of it.
     lines = read_lines(file)
@@ -46,7 +45,7 @@ def with_conditions(dataset: Dataset, file: Path) -> Dataset:
         rows, column = choices[index]
         cells = (row[column] for row in rows.values() if len(row) > column)
         return len(hits[index]), sum(
-            bool(re.search(r"\.[a-z]|image|file|name|path", cell, re.I)) for cell in cells
+            bool(_SUFFIX.search(cell) or _IMAGE_TITLE.search(cell)) for cell in cells
         )
 
     best = max(range(len(hits)), key=merit, default=None)
@@ -57,14 +56,12 @@ def with_conditions(dataset: Dataset, file: Path) -> Dataset:
         )
     (rows, column), numbers = choices[best], hits[best]
     width = max(len(rows[number]) for number in numbers)
-    header = next((row for number, row in rows.items() if number < numbers[0] and len(row) >= width), None)
-    if header is None:
-        raise GloamError(
-            f"{file} needs a header above line {numbers[0]} that names all {width} columns. Add one."
-        )
+    header = _header(
+        file, {number: row for number, row in rows.items() if number < numbers[0]}, column, width
+    )
 
     spellings: dict[tuple[str, str], str] = {}  # Fog and fog are one condition
-    given: dict[int, dict[str, str]] = {}
+    given: dict[Path, dict[str, str]] = {}
     for number in numbers:
         row = rows[number]
         conditions = {
@@ -72,21 +69,44 @@ def with_conditions(dataset: Dataset, file: Path) -> Dataset:
             for index, (title, value) in enumerate(zip(header, row, strict=False))
             if index != column and title and value
         }
-        samples = named(row[column])
-        if len({sample.path for sample in samples}) > 1:
+        path, *rivals = named(row[column])
+        if rivals:
             raise GloamError(
                 f"{file}, line {number}: several images are named {row[column]}. Add its folder."
             )
-        if any(given.setdefault(id(sample), conditions) != conditions for sample in samples):
+        if given.setdefault(path, conditions) != conditions:
             raise GloamError(
                 f"{file}, line {number}: {row[column]} is listed twice, differently. Keep one row."
             )
-    if absent := [sample.name for sample in dataset.samples if id(sample) not in given]:
+    if absent := [sample.name for sample in dataset.samples if sample.path not in given]:
         log.warning("%s has no conditions for %d images: %s", file, len(absent), some_of(absent))
     return dataset.having(
-        replace(sample, conditions={**sample.conditions, **given.get(id(sample), {})})
+        replace(sample, conditions={**sample.conditions, **given.get(sample.path, {})})
         for sample in dataset.samples
     )
+
+
+def _endings(path: str) -> list[str]:
+    """The path from each of its parts on, the longest first."""
+    parts = plain(path).replace("\\", "/").split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _header(file: Path, above: dict[int, list[str]], column: int, width: int) -> list[str]:
+    """Of the rows `above` the first image's, among which may be a title, and images that are gone."""
+    cells = {number: row[column] for number, row in above.items() if len(row) >= width}
+    cells = {number: cell for number, cell in cells.items() if not _SUFFIX.search(cell)}
+    wordy = [number for number, cell in cells.items() if not re.search(r"\d", cell)]
+    titled = [number for number in wordy if _IMAGE_TITLE.fullmatch(cells[number])]
+    likeliest = titled[:1] or wordy or list(cells)
+    if not likeliest:
+        raise GloamError(f"{file} needs a header above its images that names all {width} columns. Add one.")
+    if len(likeliest) > 1:
+        raise GloamError(
+            f"{file}: lines {likeliest[0]} and {likeliest[1]} could each be the header. Name the column of "
+            "images 'image', or remove the title."
+        )
+    return above[likeliest[0]]
 
 
 def simplified(dataset: Dataset) -> Dataset:

@@ -59,6 +59,8 @@ def convert(data: PathLike, to: str, out: PathLike, *, stride: int = 1) -> Conve
         if not target.holds_conditions and any(sample.conditions for sample in dataset.samples):
             write_conditions(dataset, folder / CONDITIONS_NAME)
             changes.append(f"the images' conditions go to {CONDITIONS_NAME}, for 'gloam eval --conditions'")
+    if source.may_resplit and to.lower() != "voc":
+        changes.append("every image is in the test split: gloam divides such a list for training only as VOC")
     pairs = zip(source.samples, dataset.samples, strict=True)
     if renamed := sum(old.path.name != new.path.name for old, new in pairs if not old.video):
         changes.append(f"{renamed} images are renamed, so that each has a plain name of its own")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from gloam import rle
 from gloam.data.problems import Kind, Problems
@@ -14,9 +14,10 @@ from gloam.media.orientation import Box
 
 Id = int | str
 
-TRAIN_AND_VAL = "trainval"  # counts as train, for the images that no other split has
+NO_CLASS = -1  # the label of a category that is left out
 UNSPLIT = "unsplit"  # what the images of no split are called, where they need a name
 
+_BOTH = re.compile(r"train(ing)?[-_+ ]?val(id(ation)?)?(?![a-z])", re.IGNORECASE)
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -35,8 +36,13 @@ def words(name: str) -> list[str]:
 
 def split_in(name: str) -> str | None:
     """The last word of a name that stands for a split."""
-    named = [split for split in map(split_name, words(name)) if split]
+    named = [split for split in map(split_name, words(_BOTH.sub("_train_", name))) if split]
     return named[-1] if named else None
+
+
+def joins_train_and_val(name: str) -> bool:
+    """Such a file counts as train, for the images that no other split has."""
+    return bool(_BOTH.search(name))
 
 
 def split_of_folder(folder: Path) -> str | None:
@@ -52,6 +58,14 @@ def splits_by_folder(files: Sequence[Path]) -> list[str | None]:
     # One such name alone, as in crash_test/, is no division of the data.
     exact, loose = nearest(split_of_folder), nearest(lambda folder: split_in(folder.name))
     return loose if not any(exact) and len(set(loose) - {None}) > 1 else exact
+
+
+def tails(written: str) -> list[str]:
+    """Where a path from another machine may lead below a folder here, the longest first."""
+    parts = [part for part in PurePosixPath(written).parts if part not in ("/", "..")]
+    # A tail that has lost the split's name could lead to another split's images.
+    last = max((index for index, part in enumerate(parts) if split_name(part)), default=len(parts) - 1)
+    return ["/".join(parts[start:]) for start in range(last + 1)]
 
 
 def most_guarded(splits: Collection[str], file: Path, problems: Problems) -> str | None:
@@ -192,6 +206,18 @@ class Dataset:
 
     def having(self, samples: Iterable[Sample]) -> "Dataset":
         return replace(self, samples=tuple(samples))
+
+    def with_classes(self, classes: Sequence[str]) -> "Dataset":
+        """The same objects, labelled by their place among `classes`, which must hold all of these."""
+        moved = {NO_CLASS: NO_CLASS} | {label: classes.index(name) for label, name in enumerate(self.classes)}
+        return replace(self, classes=tuple(classes)).having(
+            replace(
+                sample,
+                instances=tuple(replace(one, label=moved[one.label]) for one in sample.instances),
+                categories={key: moved[label] for key, label in sample.categories.items()},
+            )
+            for sample in self.samples
+        )
 
     def split(self, name: str | None) -> "Dataset":
         return self.having(sample for sample in self.samples if sample.split == name)

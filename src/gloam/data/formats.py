@@ -86,7 +86,7 @@ def _read_fullest(folder: Path, files: list[Path], problems: Problems) -> Datase
         dataset, faults = reading
         if dataset is None:
             return -1, len(faults.found)
-        return sum(bool(sample.instances) for sample in dataset.samples), 0
+        return sum(bool(sample.instances) for sample in dataset.samples), len(dataset.splits)
 
     dataset, faults = max(readings, key=fullness)
     problems.found += faults.found

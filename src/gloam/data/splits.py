@@ -36,8 +36,9 @@ def for_scoring(dataset: Dataset, name: str | None, exposure: Exposure = NO_EXPO
     seen, unseen = partition(part, exposure.trained_on)
     if name not in ("val", "test"):
         if seen.samples:
+            hint = ". --split val scores those that it held out" * bool(exposure.held_out)
             log.warning(
-                "The model was trained on %d of these %d images", len(seen.samples), len(part.samples)
+                "The model was trained on %d of these %d images%s", len(seen.samples), len(part.samples), hint
             )
         return name, part
     if not unseen.samples:
@@ -59,6 +60,8 @@ def split_note(dataset: Dataset, name: str, exposure: Exposure, stride: int) -> 
     notes = []
     if name != WHOLE and (name not in dataset.splits or _resplit(dataset, exposure.held_out)):
         notes.append("drawn for training" + ("" if exposure.seed is None else f" with seed {exposure.seed}"))
+    if name == WHOLE and (seen := partition(dataset, exposure.trained_on)[0].samples):
+        notes.append(f"including {len(seen)} that the model was trained on")
     if stride > 1:
         notes.append(f"one frame in {stride}")
     return ", ".join(notes)

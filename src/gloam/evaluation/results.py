@@ -9,12 +9,13 @@ from gloam import rle
 from gloam.console import log, some_of
 from gloam.data.classes import match_classes
 from gloam.data.coco import fields
-from gloam.data.dataset import Dataset, Id, Sample
+from gloam.data.dataset import NO_CLASS, Dataset, Id, Sample
 from gloam.errors import GloamError
 from gloam.evaluation.matching import Results
 from gloam.files import read_json
 
 _SIDES = ("width", "height")
+_NAME_THEM = "To match by names, put the list under 'annotations', beside COCO's 'images' and 'categories'."
 
 
 def shared_classes(
@@ -60,17 +61,13 @@ def from_file(
         entries = content
         if mapping:
             raise GloamError(f"{path} has no class names for --map to act on. Add 'categories' and 'images'.")
-        if len({sample.id for sample in split.samples}) < len(split.samples):
-            raise GloamError(
-                f"The splits of {whole.source} share image ids, so {path} is ambiguous. Score one --split."
-            )
-        owners = {sample.id: sample for sample in (*whole.samples, *split.samples)}
+        owners, categories = _own_ids(path, entries, split, whole)
     elif fields.is_data_set(content):
         entries = content["annotations"]
         names = fields.category_names(path, content)
         distinct = list(dict.fromkeys(names.values()))
         pairs = {distinct[ours]: theirs for ours, theirs in shared_classes(distinct, whole, mapping).items()}
-        categories = {key: pairs.get(name, -1) for key, name in names.items()}
+        categories = {key: pairs.get(name, NO_CLASS) for key, name in names.items()}
         owners = _match_images(path, content["images"], split, whole)
     else:
         raise GloamError(
@@ -82,17 +79,48 @@ def from_file(
     with fields.reading(path, lambda: f"detection number {position}"):
         for position, entry in enumerate(entries, 1):  # noqa: B007
             image, category = fields.identifier(entry["image_id"]), fields.identifier(entry["category_id"])
-            if image not in owners and categories is None:
+            if image not in owners and entries is content:
                 raise ValueError(f"its image_id {image} is not in {whole.source}")
             if (sample := owners.get(image)) is None or id(sample) not in results:
                 continue
             label = (categories or sample.categories).get(category)
             if label is None:
                 raise ValueError(f"its category_id {category} is not among the categories")
-            if label >= 0:
+            if label != NO_CLASS:
                 results[id(sample)].append(_record(entry, sample, label))
-    known = range(len(whole.classes)) if categories is None else set(categories.values()) - {-1}
+    if entries is content and entries and not any(results.values()):
+        raise GloamError(f"{path} has detections only in other splits' images. Choose another --split.")
+    known = range(len(whole.classes)) if categories is None else set(categories.values()) - {NO_CLASS}
     return list(results.values()), sorted(known)
+
+
+def _own_ids(
+    path: Path, entries: list[Any], split: Dataset, whole: Dataset
+) -> tuple[dict[Id, Sample], dict[Id, int] | None]:
+    """The image that each id of a plain list stands for and, unless each sample says, the label."""
+    if whole.format == "VOC":
+        raise GloamError(f"{path} is a plain list, and VOC labels have no ids for it to use. {_NAME_THEM}")
+    is_yolo = whole.format == "YOLO"  # whose tools take the stem of an image's name for its id
+
+    def by_id(samples: Sequence[Sample]) -> dict[Id, Sample]:
+        return {fields.identifier(sample.path.stem) if is_yolo else sample.id: sample for sample in samples}
+
+    if len(scored := by_id(split.samples)) < len(split.samples):
+        raise GloamError(
+            f"Images of {whole.source} share ids, so {path} is ambiguous. Score one --split. {_NAME_THEM}"
+        )
+    return by_id(whole.samples) | scored, _yolo_categories(path, entries, whole) if is_yolo else None
+
+
+def _yolo_categories(path: Path, entries: list[Any], dataset: Dataset) -> dict[Id, int]:
+    """Some tools write YOLO's class numbers, and others one more."""
+    with fields.reading(path, "a detection"):
+        used = {fields.identifier(entry["category_id"]) for entry in entries}
+    own = dataset.samples[0].categories
+    from_one: dict[Id, int] = {int(key) + 1: label for key, label in own.items()}
+    if used and used <= own.keys() & from_one.keys():
+        raise GloamError(f"{path} does not show whether its category ids count from 0 or 1. {_NAME_THEM}")
+    return from_one if used <= from_one.keys() else dict(own)
 
 
 def _record(entry: dict[str, Any], sample: Sample, label: int) -> dict[str, Any]:

@@ -51,6 +51,8 @@ def save_matches(matches: Matches, split: str, folder: Path) -> None:
 
 def load_matches(folder: Path) -> SavedMatches:
     file = folder / MATCHES_NAME
+    if not folder.exists():
+        raise GloamError(f"{folder} does not exist. Check the path.")
     if not file.is_file():
         raise GloamError(
             f"{folder} has no {MATCHES_NAME}. Give a folder that 'gloam eval' wrote; for an older one, run "

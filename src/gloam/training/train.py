@@ -76,7 +76,7 @@ def train(
         folder = stack.enter_context(open_run(out, resume)) if team.leads else None
         board = Board(folder.path) if tensorboard and folder else None
         path, stored_settings = team.from_leader(lambda: _place_and_settings(folder))
-        dataset = open_dataset(data, stride=stride)
+        dataset = _as_begun(open_dataset(data, stride=stride), stored_settings)
         choices = Choices(preset, config, epochs, masks, tile)
         plan, options = choices.plan(source.config if source else None, stored_settings, dataset.classes)
         splits = for_training(dataset, seed, Exposure.from_notes(source_notes), plan.recipe.drop_lookalikes)
@@ -133,6 +133,16 @@ def train(
 def _place_and_settings(folder: RunFolder | None) -> tuple[Path, dict[str, Any] | None]:
     assert folder is not None
     return folder.path, folder.stored_settings()
+
+
+def _as_begun(dataset: Dataset, stored_settings: dict[str, Any] | None) -> Dataset:
+    """A run keeps its classes, of which one may have no objects: 0.1.0 counted Roboflow's placeholder."""
+    begun = tuple(stored_settings["classes"]) if stored_settings else dataset.classes
+    return (
+        dataset.with_classes(begun)
+        if begun != dataset.classes and {*begun} >= {*dataset.classes}
+        else dataset
+    )
 
 
 def _check_team(team: Team, settings: dict[str, Any], batch_size: int) -> None:

@@ -3,15 +3,16 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from gloam import rle
 from gloam.console import progress, some_of
 from gloam.data.coco import fields
 from gloam.data.coco.layout import image_folders, split_of
-from gloam.data.dataset import Dataset, Id, Instance, Sample, Video, split_in
+from gloam.data.dataset import NO_CLASS, Dataset, Id, Instance, Sample, Video, split_in, tails
 from gloam.data.problems import Kind, Problems
 from gloam.data.sizes import label_frame
 from gloam.media.orientation import Header, upright_box, upright_pixels
@@ -20,13 +21,39 @@ from gloam.media.video import is_video
 
 def read(source: Path, files: Mapping[Path, dict[str, Any]], problems: Problems) -> Dataset:
     """`files` are `annotation_files(source)`."""
-    classes: dict[str, int] = {}  # by name, since each split's file may number them its own way
+    classes: list[str] = []  # by name, since each split's file may number them its own way
     samples = []
     for file, content in files.items():
-        names = fields.category_names(file, content)
-        categories = {key: classes.setdefault(name, len(classes)) for key, name in names.items()}
-        samples += _read_file(file, content, categories, problems)
+        samples += _read_file(file, content, _categories(file, content, classes), problems)
     return Dataset(source, tuple(classes), tuple(samples))
+
+
+def _categories(file: Path, content: dict[str, Any], classes: list[str]) -> dict[Id, int]:
+    """The file's category ids -> labels. New names are added to `classes`."""
+    names, placeholders = fields.category_names(file, content), _placeholders(content)
+    own = dict.fromkeys(name for key, name in names.items() if key not in placeholders)
+    labels = {name: label for label, name in enumerate(classes)}
+    # Letter case tells classes apart only within a file, as in a set of printed characters.
+    respelt = {name.casefold(): label for name, label in labels.items() if name not in own}
+    for name in own:
+        if name not in labels:
+            labels[name] = respelt.pop(name.casefold(), len(classes))
+            classes += [name] * (labels[name] == len(classes))
+    return {key: NO_CLASS if key in placeholders else labels[name] for key, name in names.items()}
+
+
+def _placeholders(content: dict[str, Any]) -> set[Id]:
+    """Roboflow lists the project itself as a category with no objects, and the classes under it."""
+    parents = [category.get("supercategory") for category in content["categories"]]
+    roots = {
+        fields.identifier(category["id"])
+        for category, parent in zip(content["categories"], parents, strict=True)
+        if parent == "none" and category["name"] != "none" and category["name"] in parents
+    }
+    for annotation in content["annotations"] if roots else ():
+        with suppress(KeyError, TypeError):  # named when its turn comes
+            roots.discard(fields.identifier(annotation["category_id"]))
+    return roots
 
 
 def _read_file(
@@ -92,6 +119,8 @@ def _read_file(
 
 def _find_image(file: Path, name: str, written_path: Any, folders: list[Path]) -> Path | None:
     places = [folder / name for folder in folders]
+    if ".." in name.split("/") or PureWindowsPath(name).root:  # perhaps a path on another computer
+        places += (folder / tail for tail in tails(name) for folder in folders)
     if isinstance(written_path, str):
         places.insert(0, file.parent / written_path)
     return next((place for place in places if os.path.isfile(place)), None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from gloam.console import log, some_of
 from gloam.data.coco.fields import is_data_set
-from gloam.data.dataset import TRAIN_AND_VAL, UNSPLIT, split_in, split_of_folder
+from gloam.data.dataset import UNSPLIT, joins_train_and_val, split_in, split_of_folder
 from gloam.data.problems import Kind, Problems
 from gloam.defaults import DETECTIONS_NAME
 from gloam.errors import GloamError
@@ -35,8 +35,8 @@ def annotation_files(path: Path, problems: Problems) -> dict[Path, dict[str, Any
         for file, content in found.items()
         if not (written_by_gloam(content) and covered and split_of(file) in {*covered, None})
     }
-    if any(TRAIN_AND_VAL not in file.stem and split_of(file) == "train" for file in found):
-        found = {file: content for file, content in found.items() if TRAIN_AND_VAL not in file.stem}
+    apart = {file: content for file, content in found.items() if not joins_train_and_val(file.stem)}
+    found = apart if "train" in map(split_of, apart) else found
     chosen = {
         file: content for file, content in found.items() if split_of(file) or UNSPLIT in file.stem
     } or found
@@ -77,7 +77,7 @@ def _labels_in(file: Path) -> dict[str, Any] | None:
 
 def split_of(file: Path) -> str | None:
     """From a word of the file's name (instances_val2017.json), or from its folder (valid/)."""
-    return split_in(file.stem.replace(TRAIN_AND_VAL, "train")) or split_of_folder(file.absolute().parent)
+    return split_in(file.stem) or split_of_folder(file.absolute().parent)
 
 
 def image_folders(file: Path) -> list[Path]:

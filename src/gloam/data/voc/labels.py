@@ -28,9 +28,11 @@ def read(folder: Path, files: Sequence[Path], problems: Problems) -> Dataset | N
         return None
     images = [file for file in files if is_image(file) and not file.parent.name.startswith("Segmentation")]
     pairs = _pair(annotations, images, problems)
-    splits = dict(
-        zip(annotations, splits_by_folder([file.relative_to(folder) for file in annotations]), strict=True)
+    by_xml, by_image = (
+        splits_by_folder([paths.get(file, file).relative_to(folder) for file in annotations])
+        for paths in ({}, pairs)
     )
+    splits = {file: one or other for file, one, other in zip(annotations, by_xml, by_image, strict=True)}
     splits |= listed_splits(files, list(annotations), problems)
     classes = _classes(annotations, files)
     labels = {name.casefold(): label for label, name in enumerate(classes)}

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from gloam.data.dataset import TRAIN_AND_VAL, most_guarded, split_in, split_name
+from gloam.data.dataset import joins_train_and_val, most_guarded, split_in, split_name
 from gloam.data.pairing import plain
 from gloam.data.problems import Kind, Problems
 from gloam.files import read_lines
+
+_BOTH = "trainval"
 
 
 def listed_splits(
@@ -35,7 +37,7 @@ def listed_splits(
                 )
                 problems.add(Kind.UNLABELLED_IMAGE, root / entry.name, message)
     return {
-        annotation: most_guarded(splits - {TRAIN_AND_VAL} or {"train"}, annotation, problems)
+        annotation: most_guarded(splits - {_BOTH} or {"train"}, annotation, problems)
         for annotation, splits in names.items()
     }
 
@@ -46,7 +48,7 @@ def _lists(files: Sequence[Path]) -> Iterator[tuple[Path, Path, str]]:
         if file.suffix.lower() != ".txt":
             continue
         folders = [plain(parent.name) for parent in file.parents]
-        both = TRAIN_AND_VAL if plain(file.stem) == TRAIN_AND_VAL else None
+        both = _BOTH if joins_train_and_val(file.stem) else None
         if "imagesets" not in folders[:2]:
             root, name = file.parent, both or split_name(file.stem)
         elif folders[0] in ("main", "imagesets"):  # Segmentation and Layout are other tasks' splits

@@ -19,7 +19,7 @@ from gloam.data.dataset import (
 from gloam.data.pairing import Partners
 from gloam.data.problems import Kind, Problems
 from gloam.data.sizes import stored_frame
-from gloam.data.yolo.layout import CLASS_LIST, Layout, find_layout
+from gloam.data.yolo.layout import CLASS_LIST, YAML_SUFFIXES, Layout, find_layout
 from gloam.errors import GloamError
 from gloam.files import read_lines, visible_files
 from gloam.media.images import is_image
@@ -35,11 +35,7 @@ def read(source: Path, files: Sequence[Path], problems: Problems) -> Dataset | N
     categories: dict[Id, int] = {key: classes.index(name) for key, name in layout.names.items()}
     texts, others = _files_around(layout)
     partners = Partners(texts)
-    # Besides the listed images, only those that `gloam convert` set apart: the rest may be anyone's.
-    unlisted = [
-        image for image in others if not layout.splits or image.parent == layout.root / image_folder(None)
-    ]
-    images = sorted({*layout.splits, *unlisted})
+    images = sorted({*layout.splits, *_unlisted(layout, others, partners)})
     if not any(map(partners.beside, images)):
         if layout.file.name.lower() == CLASS_LIST:  # other formats keep such a list too
             return None
@@ -50,6 +46,7 @@ def read(source: Path, files: Sequence[Path], problems: Problems) -> Dataset | N
 
     samples: list[Sample] = []
     used: set[Path] = set()
+    listed = {split for splits in layout.splits.values() for split in splits}
     names = [image.relative_to(layout.root) for image in images]
     for image, name, split in zip(
         progress(images, "Reading labels"), names, splits_by_folder(names), strict=True
@@ -66,17 +63,36 @@ def read(source: Path, files: Sequence[Path], problems: Problems) -> Dataset | N
             if len(found) > 1:
                 raise GloamError(f"{image} has several label files ({some_of(found)}). Keep one.")
             instances = _read_rows(found[0], layout, categories, width, height) if found else ()
-        if layout.splits:
-            split = most_guarded(layout.splits.get(image, ()), image, problems)
+        if image in layout.splits:
+            split = most_guarded(layout.splits[image], image, problems)
+        elif split in listed:
+            split = None  # that split's list leaves it out
         samples.append(
             Sample(image, name.as_posix(), len(samples) + 1, width, height, instances, categories, split)
         )
 
     label_folders = {file.parent for file in used}
+    if left_out := [image for image in sorted({*others} - {*images}) if partners.beside(image)]:
+        message = (
+            f"{layout.file} leaves {len(left_out)} labelled images out of its splits: {some_of(left_out)}. "
+            "To use them, list them there."
+        )
+        problems.add(Kind.UNREAD_LABELS, layout.file, message)
+        used.update(file for image in left_out for file in partners.beside(image))
     for file in texts:
         if file not in used and file.parent in label_folders and (rows := _count_rows(file)) is not None:
             problems.orphan(file, rows)
     return Dataset(source, classes, tuple(samples), "YOLO")
+
+
+def _unlisted(layout: Layout, images: Sequence[Path], partners: Partners) -> list[Path]:
+    """Those of `images` that belong to the data even where no split lists them."""
+    if not layout.splits:
+        return list(images)
+    if layout.file.suffix.lower() not in YAML_SUFFIXES:
+        return [image for image in images if partners.beside(image)]
+    # A YAML file may lie among other data sets, so only the images that `gloam convert` set apart.
+    return [image for image in images if image.parent == layout.root / image_folder(None)]
 
 
 def _files_around(layout: Layout) -> tuple[list[Path], list[Path]]:

@@ -3,13 +3,13 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
 from gloam.console import log, some_of
-from gloam.data.dataset import UNSPLIT, split_name
+from gloam.data.dataset import UNSPLIT, joins_train_and_val, split_in, split_name, tails
 from gloam.data.problems import Kind, Problems
 from gloam.errors import GloamError
 from gloam.files import read_lines, visible_files
@@ -46,9 +46,16 @@ def find_layout(source: Path, files: Sequence[Path], problems: Problems) -> Layo
     if any(other != names for other in others):
         raise GloamError(f"{some_of(lists)} name different classes. Make them agree, or keep one.")
     root = Path(os.path.abspath(source))
-    images = {file.stem for file in root.iterdir() if is_image(file)}  # test.txt may be test.jpg's labels
-    entries = {file.stem: file.name for file in root.glob("*.[tT][xX][tT]") if file.stem not in images}
+    entries = defaultdict(list)
+    for file in sorted(root.glob("[!.]*.[tT][xX][tT]")):
+        if (split := split_in(file.stem)) and not joins_train_and_val(file.stem) and _lists_images(file):
+            entries[split].append(file.name)
     return Layout(lists[0], root, dict(enumerate(names)), _listed(lists[0], entries, [root], problems))
+
+
+def _lists_images(file: Path) -> bool:
+    """test.txt may instead be test.jpg's labels."""
+    return any(is_image(Path(line.strip().strip('"'))) for line in read_lines(file))
 
 
 def _shallowest(files: Sequence[Path]) -> list[Path]:
@@ -142,10 +149,7 @@ def _images_of(place: Path, roots: Sequence[Path], problems: Problems) -> Iterat
 
 def _locate(entry: str, roots: Sequence[Path]) -> Path | None:
     """As written or, since exports carry paths from other machines, by the longest tail that exists."""
-    path = PurePosixPath(entry.replace("\\", "/"))
-    parts = [part for part in path.parts if part not in ("/", "..")]
-    # A tail that has lost the split's name could lead to another split's images.
-    last = max((index for index, part in enumerate(parts) if split_name(part)), default=len(parts) - 1)
+    path = entry.replace("\\", "/")
     places = [Path(os.path.abspath(root / path)) for root in roots]
-    places += (root.joinpath(*parts[start:]) for start in range(last + 1) for root in roots)
+    places += (root / tail for tail in tails(path) for root in roots)
     return next((place for place in places if os.path.exists(place)), None)
