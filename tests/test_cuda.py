@@ -48,4 +48,4 @@ def test_replayed_graphs_equal_plain_runs(backbone):
     for seed, width in enumerate(4 * [80, 120, 85]):
         ours, theirs = (one(noise(width, 60, seed), score=0.05, masks=True) for one in (replayed, plain))
         assert ours.scores[:5] == pytest.approx(theirs.scores[:5], abs=1e-3)
-    assert len(replayed.engine.replays._graphs) == 2
+    assert [graph is not None for graph in replayed.engine.replays._graphs.values()] == [True, True]

@@ -124,3 +124,17 @@ def test_a_box_found_in_the_resized_picture_returns_to_its_place(seed):
     picture[box[1] : box[3], box[0] : box[2]] = 255
     resized_pixel = max(max(width, height) / 320, min(width, height) / 200)
     assert np.abs(Detector(BrightPatch())(picture).boxes[0] - box).max() <= 0.6 * resized_pixel + 0.1
+
+
+def test_a_weight_that_is_not_a_number_is_damage(tmp_path):
+    model = small_model()
+    model.pyramid.outputs[0].weight.data[0, 0] = torch.nan
+    save_model(model, tmp_path / "model.safetensors", {})
+    with pytest.raises(GloamError, match="damaged"):
+        gloam.load(tmp_path)
+
+
+def test_an_export_beside_a_runs_model_does_not_stand_in_for_it(tmp_path):
+    save_model(small_model(), tmp_path / "model.safetensors", {})
+    (tmp_path / "model.xml").write_text("<net/>")
+    assert gloam.load(tmp_path).model.classes == ("a", "b")

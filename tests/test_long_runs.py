@@ -1,8 +1,12 @@
 """What happens to a training that is killed, stopped or starved."""
 
 import errno
+import json
 import resource
+import shutil
 import signal
+import tomllib
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,10 +15,12 @@ from safetensors.torch import load_file
 
 import gloam
 from gloam import GloamError
+from gloam.inference import outputs
 from gloam.model.htc import HTC
 from gloam.training import loop
 from gloam.training.feature_cache import FeatureCache
 from gloam.training.optimizer import Optimizer
+from gloam.training.recipe import Recipe
 from gloam.weights.model_file import load_model
 from tests.support import SMALL_SETTINGS, coco_content, noise, save_coco, save_image, small_model
 from tools import kills
@@ -135,3 +141,65 @@ def test_other_data_is_refused_by_name(train, tmp_path):
     save_image(tmp_path / "data/0.png", noise(seed=50))
     with pytest.raises(GloamError, match=r"data\.(train|val) was \d images"):
         train(data, resume=True)
+
+
+def test_a_run_inside_its_data_is_not_read_as_more_of_it(train, tmp_path):
+    for number in range(4):
+        save_image(tmp_path / f"{number}.png", noise(seed=number))
+        (tmp_path / f"{number}.txt").write_text("0 0.5 0.5 0.5 0.5")
+    (tmp_path / "classes.txt").write_text("cat")
+    run = train(".", out="runs/train")
+    gloam.detect(".", model=run, yolo=True)
+    assert (run.folder / "curves.png").exists()
+    assert train(".", out="runs/train", resume=True).metrics == run.metrics
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "advice"),
+    [
+        ("last.safetensors", Path.unlink, "--init"),
+        ("last.safetensors", lambda file: file.write_bytes(file.read_bytes()[:999]), "--init"),
+        ("last.safetensors", lambda file: shutil.copy("run/model.safetensors", file), "--init"),
+        (
+            "settings.json",
+            lambda file: file.write_text(file.read_text().replace('"flip"', '"flop"')),
+            "edited",
+        ),
+        ("model.safetensors", Path.unlink, "last.safetensors instead"),
+    ],
+)
+def test_a_damaged_run_is_refused_with_a_way_on(train, name, damage, advice):
+    damage(train().folder / name)
+    with pytest.raises(GloamError, match=advice):
+        train(resume=True)
+
+
+def test_the_time_between_saves_may_change(train):
+    settings = tomllib.loads(SMALL_SETTINGS)
+    first = train(config=settings)
+    settings["recipe"]["save_seconds"] = 5
+    assert train(config=settings, resume=True).metrics == first.metrics
+
+
+def test_float16_skips_a_step_that_overflows_and_keeps_its_scale(train, monkeypatch):
+    monkeypatch.setattr(Recipe, "dtype_on", lambda *_: torch.float16)
+    monkeypatch.setattr(torch, "GradScaler", partial(torch.GradScaler, init_scale=2.0**60))
+    train()
+    assert load_model("run/last.safetensors").notes["progress"]["scaler"]["scale"] == 2.0 ** (60 - 4)
+
+
+def test_a_failed_evaluation_leaves_no_file_and_a_failed_drawing_keeps_the_detections(
+    untrained_file, monkeypatch
+):
+    def no_room(*_):
+        raise GloamError("Free some disk space.")
+
+    data = save_coco(Path("data/labels.json"))
+    monkeypatch.setattr("gloam.analysis.evaluate.write_report", no_room)
+    with pytest.raises(GloamError, match="disk space"):
+        gloam.evaluate(data, untrained_file, out="scores")
+    assert not [*Path("scores").iterdir()]
+    before_call(monkeypatch, outputs, "save_picture", 1, no_room)
+    with pytest.raises(GloamError, match="so far are in found"):
+        gloam.detect("data", model=untrained_file, out="found")
+    assert len(json.loads(Path("found/detections.json").read_text())["images"]) == 2

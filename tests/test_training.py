@@ -14,12 +14,13 @@ from gloam.data.formats import open_dataset
 from gloam.training import loop
 from gloam.training.choices import Choices
 from gloam.training.feature_cache import FeatureCache
+from gloam.training.feeding import Feeder
 from gloam.training.optimizer import Optimizer
 from gloam.training.presets import PRESETS
-from gloam.training.views import epoch_plan, whole_views
+from gloam.training.views import View, epoch_plan, whole_views
 from gloam.weights.model_file import load_model
 from gloam.weights.transfer import transfer
-from tests.support import SMALL_SETTINGS, coco_content, noise, save_coco, small_model
+from tests.support import SMALL_SETTINGS, coco_content, noise, save_coco, save_image, small_model
 
 
 def interrupt_at(monkeypatch, step):
@@ -210,3 +211,16 @@ def test_the_feature_cache_evicts_other_runs_entries_and_keeps_to_its_limit(tmp_
     stored = cache.features(noise(seed=1), exact=False)
     shutil.rmtree(cache.folder)
     assert cache.features(noise(seed=1), exact=False).equal(stored)
+
+
+def test_without_a_cache_a_pictures_features_still_do_not_depend_on_its_batch(tmp_path):
+    content = coco_content()
+    content["images"][1] |= {"width": 60, "height": 120}
+    save_image(tmp_path / "1.png", noise(60, 120))
+    wide, tall = map(View, open_dataset(save_coco(tmp_path / "labels.json", content)).samples)
+    model = small_model()
+    feeder = Feeder(model, replace(PRESETS["fast"].recipe, cache_features=False, mixed_precision=False))
+    (alone,), (together,) = feeder.batches([[wide], [wide, tall]])
+    expected = model.frozen_features(alone.images)[0]
+    assert together.images.frozen.shape[2] > expected.shape[1]
+    torch.testing.assert_close(together.images.frozen[0, :, : expected.shape[1]], expected)

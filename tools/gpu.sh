@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Everything that needs a CUDA card, most urgent first. Run it again to resume the trainings.
 #
-#   tools/gpu.sh EXDARK OUT [check] [time] [precision] [fast] [paper] [study] [tables]
+#   tools/gpu.sh EXDARK OUT [check] [time] [precision] [fast] [team] [paper] [study] [tables]
 #
 # Needs the dev extra and `make peer`. Offline, set GLOAM_PRETRAINED.
 set -euo pipefail
@@ -11,7 +11,7 @@ cd "$(dirname "$0")/.."
 export PYTHONPATH=src PYTHONUNBUFFERED=1
 mkdir -p "$out"
 
-for step in ${*:-check time precision fast paper study tables}; do
+for step in ${*:-check time precision fast team paper study tables}; do
     case $step in
         check) python -m pytest tests/test_cuda.py ;;
         time)
@@ -22,6 +22,10 @@ for step in ${*:-check time precision fast paper study tables}; do
             python -m gloam eval "$data" --out "$out/precision-$(date +%s)" --device cuda
             ;;
         fast) python -m gloam train "$data" --out "$out/fast" --resume --device cuda ;;
+        team)  # NCCL, on every card that there is
+            python -m torch.distributed.run --standalone --nproc-per-node gpu -m gloam \
+                train "$data" --out "$out/team" --epochs 1 --masks box --resume
+            ;;
         paper) python -m gloam train "$data" --preset paper-r50 --out "$out/paper-r50" --resume --device cuda ;;
         study) python -m tools.mask_study "$data" --out "$out/study" --device cuda ;;
         tables) python -m tools.paper_tables --exdark "$data" --out "$out/tables" --device cuda ;;

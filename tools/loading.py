@@ -12,6 +12,7 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -36,13 +37,15 @@ def measure(title, dataset, preset, steps=0):
     feeder = Feeder(model, replace(preset.recipe, cache_features=False))
     plan = epoch_plan(with_masks(dataset, "box", CPU).samples, preset.model, preset.recipe, 0, 0)
     start = time.perf_counter()
-    count = sum(part.batch for (part,) in feeder.batches(plan))
+    with patch.object(feeder, "_with_features", lambda part, *_: part):  # the backbone is part of the step
+        count = sum(part.batch for (part,) in feeder.batches(plan))
     print(f"{title}: loads {count / (time.perf_counter() - start):.0f} images a second", flush=True)
     optimizer, times = Optimizer(model, preset.recipe, preset.loss), []
-    for parts in list(feeder.batches(plan[:steps])):
-        start = time.perf_counter()
+    start = time.perf_counter()
+    for parts in feeder.batches(plan[:steps]):
         optimizer.step(parts, 1e-6, seed=0)
         times.append((time.perf_counter() - start) / parts[0].batch)
+        start = time.perf_counter()
     if times:
         print(f"{title}: a step takes {statistics.median(times):.2f} s an image")
 

@@ -11,6 +11,8 @@ LABELS_NAME = "labels"
 METRICS_NAME = "metrics.json"
 REPORT_NAME = "report.html"
 PICTURES_NAME = "pictures"
+RUN_LOG_NAME, CURVES_NAME = "train.log", "curves.png"
+STRESS_NAME, STRESS_CHART_NAME = "stress.json", "stress.png"
 
 Tile = bool | int | None  # off, on, a side in pixels, or as the model was trained
 

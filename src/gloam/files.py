@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import shutil
 import time
 import uuid
@@ -16,12 +17,21 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from gloam.defaults import DETECTIONS_NAME, PICTURES_NAME
+from gloam.defaults import (
+    CURVES_NAME,
+    DETECTIONS_NAME,
+    PICTURES_NAME,
+    RUN_LOG_NAME,
+    STRESS_CHART_NAME,
+    STRESS_NAME,
+)
 from gloam.errors import GloamError
 
 PathLike = str | os.PathLike[str]
 
 RUNS = Path("runs")
+# A result that gloam writes -> the pictures that it draws beside it.
+_DRAWINGS = {DETECTIONS_NAME: PICTURES_NAME, RUN_LOG_NAME: CURVES_NAME, STRESS_NAME: STRESS_CHART_NAME}
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -36,7 +46,7 @@ def sha256(path: Path) -> str:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """Every file below `folder`, sorted, without hidden files, macOS's litter and our own drawings."""
+    """Every file below `folder`, sorted, without hidden files, macOS's litter and our own results."""
     found: list[Path] = []
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -45,10 +55,11 @@ def visible_files(folder: Path) -> list[Path]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        if DETECTIONS_NAME in names and PICTURES_NAME in folders:
-            folders.remove(PICTURES_NAME)
-        found += (Path(parent, name) for name in names if not name.startswith("."))
+        ours = {drawing for result, drawing in _DRAWINGS.items() if result in names}
+        if Path(parent).name == RUNS.name:  # these two jobs also leave photos and labels there
+            ours.update(name for name in folders if re.fullmatch(r"(demo|detect)(-\d+)?", name))
+        folders[:] = sorted(name for name in {*folders} - ours if not name.startswith((".", "__MACOSX")))
+        found += (Path(parent, name) for name in names if not name.startswith(".") and name not in ours)
     return sorted(found)
 
 
@@ -169,6 +180,18 @@ def new_file(path: PathLike) -> Path:
         raise GloamError(f"{path} already exists. Choose another --out, or remove it first.")
     _check_writable(Path(path).parent)
     return Path(path)
+
+
+@contextmanager
+def all_or_none(new_files: Sequence[Path]) -> Iterator[None]:
+    """For files that the block makes, since a second try would refuse those that a failure left."""
+    absent = [file for file in new_files if not file.exists()]
+    try:
+        yield
+    except BaseException:
+        for file in absent:
+            file.unlink(missing_ok=True)
+        raise
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from gloam.evaluation.matching import match
 from gloam.evaluation.results import from_file, shared_classes
 from gloam.evaluation.saved import MATCHES_NAME, save_matches
 from gloam.evaluation.scores import Metrics, measure
-from gloam.files import PathLike, new_file, write_json
+from gloam.files import PathLike, all_or_none, new_file, write_json
 from gloam.interrupts import deferred_interrupt
 from gloam.report.evaluation import write_report
 from gloam.report.pages import short_path
@@ -50,9 +50,8 @@ def evaluate(
     if detections is not None and tile:
         raise GloamError("--tile is for a model, not for saved detections. Use it with 'gloam detect'.")
     folder = None if out is None else Path(out)
-    if folder:
-        for product in [METRICS_NAME, REPORT_NAME, MATCHES_NAME, *([] if detections else [DETECTIONS_NAME])]:
-            new_file(folder / product)
+    names = [METRICS_NAME, REPORT_NAME, MATCHES_NAME, *([] if detections else [DETECTIONS_NAME])]
+    products = [new_file(folder / name) for name in names] if folder else []
     with ExitStack() as stack:
         team, detector = (ALONE, None) if detections is not None else _detector(model, device, stack)
         whole = open_dataset(data, need_images=detections is None, stride=stride)
@@ -84,7 +83,7 @@ def evaluate(
             return metrics
         options = [f"Its {ours} is scored as {theirs}." for ours, theirs in (mapping or {}).items()]
         options += ["It detects in tiles."] * bool(tile)
-        with deferred_interrupt():  # all of the files or none, since a second try refuses any
+        with deferred_interrupt(), all_or_none(products):
             if detections is None:
                 write_detections(folder / DETECTIONS_NAME, part, labels, results)
             write_json(folder / METRICS_NAME, metrics, indent=2)

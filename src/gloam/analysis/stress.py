@@ -13,6 +13,7 @@ from gloam.data.dataset import Dataset
 from gloam.data.formats import open_dataset
 from gloam.data.leaks import Exposure
 from gloam.data.splits import for_scoring, split_note
+from gloam.defaults import STRESS_CHART_NAME, STRESS_NAME
 from gloam.errors import GloamError
 from gloam.evaluation.matching import match
 from gloam.evaluation.results import shared_classes
@@ -28,7 +29,7 @@ from gloam.wording import split_title
 
 FORMAT_VERSION = 1
 _KEPT_IMAGES = 400
-JSON_NAME, PAGE_NAME, CHART_NAME = "stress.json", "stress.html", "stress.png"
+PAGE_NAME = "stress.html"
 
 
 def stress(
@@ -90,11 +91,11 @@ def stress(
         )
         cell: Cell = {"ap": metrics["ap"], "ap50": metrics["ap50"], "ap_interval": metrics["ap_interval"]}
         result["scores"].setdefault(kind, {})[str(level)] = cell
-        write_json(folder / JSON_NAME, result, indent=2)
+        write_json(folder / STRESS_NAME, result, indent=2)
     # The brightest picture shows the effects best.
     examples = kept[:20] if kept else prepared(detector, sample.samples[:20])
     example = max((item.picture for item in examples), key=np.mean)
-    write_stress(folder / PAGE_NAME, folder / CHART_NAME, result, to_bytes(example))
+    write_stress(folder / PAGE_NAME, folder / STRESS_CHART_NAME, result, to_bytes(example))
     return result
 
 
@@ -118,8 +119,8 @@ def _sample(part: Dataset, labels: set[int], count: int, seed: int) -> Dataset:
 
 
 def _resumed(folder: Path, fresh: Stress) -> Stress:
-    if not (file := folder / JSON_NAME).exists():
-        for product in (PAGE_NAME, CHART_NAME):
+    if not (file := folder / STRESS_NAME).exists():
+        for product in (PAGE_NAME, STRESS_CHART_NAME):
             new_file(folder / product)
         return fresh
     stored: Any = read_json(file)

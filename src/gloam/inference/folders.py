@@ -73,12 +73,16 @@ def detect(
             if yolo:
                 writers.append(outputs.yolo_files(folder / LABELS_NAME, detector.classes, names.values()))
             takers = [*map(files.enter_context, writers), summary.count]
-            for result in itertools.chain(first, results):
-                for take in takers:
-                    take(result)
-                if interrupted():
-                    log.warning("Interrupted. The results so far are in %s", folder)
-                    break
+            try:
+                for result in itertools.chain(first, results):
+                    for take in takers:
+                        take(result)
+                    if interrupted():
+                        log.warning("Interrupted. The results so far are in %s", folder)
+                        break
+            except GloamError as error:  # such as no room for one picture: the files are still sound
+                files.close()
+                raise GloamError(f"{error} The results so far are in {folder}.") from error
         return summary
 
 

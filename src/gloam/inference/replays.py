@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gloam.console import log
+from gloam.errors import GloamError
 from gloam.model.structures import Images, Predictions, to_device
 
 # A single photo never pays for a recording.
@@ -55,17 +56,16 @@ class Replays:
         with torch.cuda.device(self._device):
             self._stream = self._stream or torch.cuda.Stream()
             self._stream.wait_stream(torch.cuda.current_stream())
-            # cuBLAS and cuDNN set up for each thread and stream, which cannot be recorded.
+            # This block also restores the stream, which a failed recording would not.
             with torch.cuda.stream(self._stream):
-                network(images)
-            try:
-                # Thread-local, so that other threads of the user's program may use the card meanwhile.
-                with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-                    found = network(images)
-            except RuntimeError as error:
-                log.warning(
-                    "Running without a CUDA graph, which is slower: %s", str(error).partition("\n")[0]
-                )
-                return None
+                network(images)  # cuBLAS and cuDNN set up for each stream, which cannot be recorded
+                try:
+                    # Thread-local, so that other threads of the user's program may use the card meanwhile.
+                    with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                        found = network(images)
+                except (RuntimeError, GloamError) as error:  # the second: no memory for the graph's own pool
+                    cause = str(error).partition("\n")[0]
+                    log.warning("Running without a CUDA graph, which is slower: %s", cause)
+                    return None
         self._pool = graph.pool()
         return _Graph(graph.replay, images, found)

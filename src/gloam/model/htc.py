@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from gloam.devices import memory_explained
 from gloam.model.backbones import build_backbone
 from gloam.model.cascade import Cascade
 from gloam.model.config import LossConfig, ModelConfig
@@ -47,7 +48,8 @@ class HTC(nn.Module):
 
     def place(self, device: torch.device) -> "HTC":
         """Moves the model to `device`, in the channels-last layout that all its parts expect."""
-        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        with memory_explained(device, "Close other programs, or use another --device."):
+            return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Images, masks: bool = False, least_score: float | None = None) -> Predictions:
         features, found = self.find_boxes(images, least_score)

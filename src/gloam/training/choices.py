@@ -46,7 +46,7 @@ class Choices:
         if handed and name == "fast":  # the paper's presets stay as published
             plan = replace(plan, recipe=replace(plan.recipe, flip=0))
         if resumed and resumed["masks"] == self.masks and resumed["model"]["backbone"] == plan.model.backbone:
-            plan = Preset(**{table: type(getattr(plan, table))(**resumed[table]) for table in asdict(plan)})
+            plan = _stored_plan(plan, resumed)
 
         options: dict[str, Any] = {
             "--preset": name,
@@ -83,3 +83,12 @@ class Choices:
             )
         model = replace(model, semantic_classes=None)  # semantic maps are made from the objects' masks
         return replace(model, mask_heads=False, semantic_branch=False) if self.masks == "none" else model
+
+
+def _stored_plan(like: Preset, settings: Mapping[str, Any]) -> Preset:
+    try:
+        return Preset(**{table: type(getattr(like, table))(**settings[table]) for table in asdict(like)})
+    except (ValueError, TypeError) as error:
+        raise GloamError(
+            "The run's settings.json has been edited or damaged. Restore it, or start a new run with --init."
+        ) from error

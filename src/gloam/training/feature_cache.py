@@ -69,11 +69,7 @@ class FeatureCache:
         return entry
 
     def _compute(self, picture: np.ndarray, exact: bool) -> dict[str, Tensor]:
-        device = self.model.device
-        remedy = "Close other programs, or start a new run with a lower short_side in --config."
-        with memory_explained(device, remedy), torch.no_grad(), precision(device, self._dtype(exact)):
-            features = self.model.frozen_features(to_device(stack([picture]), device))
-        features = features[0].permute(1, 2, 0).float().cpu().contiguous()
+        features = features_alone(self.model, picture, self._dtype(exact)).cpu().contiguous()
         if exact:
             return {"features": features}
         scale = features.abs().amax((0, 1)).clamp(min=1e-6) / 127
@@ -111,10 +107,18 @@ class FeatureCache:
         return self.folder / f"{key.hexdigest()[:32]}.safetensors"
 
 
+def features_alone(model: HTC, picture: np.ndarray, dtype: torch.dtype) -> Tensor:
+    """(h, w, C) on the model's device. In a batch, its padding would change a transformer's features."""
+    device = model.device
+    remedy = "Close other programs, or start a new run with a lower short_side in --config."
+    with memory_explained(device, remedy), torch.no_grad(), precision(device, dtype):
+        return model.frozen_features(to_device(stack([picture]), device))[0].permute(1, 2, 0).float()
+
+
 def with_features(images: Images, features: Sequence[Tensor]) -> Images:
     """Pads each picture's (h, w, C) features as far as its pixels are."""
     height, width = (side // FROZEN_STRIDE for side in images.pixels.shape[2:])
-    batch = torch.zeros(len(features), height, width, features[0].shape[2])
+    batch = features[0].new_zeros(len(features), height, width, features[0].shape[2])
     for slot, entry in zip(batch, features, strict=True):
         slot[: entry.shape[0], : entry.shape[1]] = entry
     return images._replace(frozen=batch.permute(0, 3, 1, 2))

@@ -15,7 +15,7 @@ from gloam.model.structures import Images
 from gloam.team import ALONE, Team, cut
 from gloam.threads import prefetch
 from gloam.training.batches import Example, Part, Room, collate, load_example
-from gloam.training.feature_cache import FeatureCache, with_features
+from gloam.training.feature_cache import FeatureCache, features_alone, with_features
 from gloam.training.recipe import Recipe
 from gloam.training.views import View, whole_views
 
@@ -78,11 +78,13 @@ class Feeder:
         return loaded
 
     def _with_features(self, part: Part, views: Sequence[View], examples: Sequence[Example]) -> Part:
-        if (cache := self._cache) is None:
+        if not isinstance(self._model.backbone, DinoBackbone):
             return part
         # A picture under random weather never comes again.
         features = [
-            cache.features(example.picture, exact=False, keep=not view.weather)
+            self._cache.features(example.picture, exact=False, keep=not view.weather)
+            if self._cache
+            else features_alone(self._model, example.picture, self._recipe.dtype_on(self._model.device))
             for view, example in zip(views, examples, strict=True)
         ]
         return part._replace(images=with_features(part.images, features))

@@ -159,7 +159,7 @@ class Trainer:
 
 def _diverged(where: str) -> GloamError:
     return GloamError(
-        f"Training diverged {where}. The saved models are sound. Start a new run with a lower learning_rate "
+        f"Training diverged {where}. Any saved model is sound. Start a new run with a lower learning_rate "
         "in --config."
     )
 

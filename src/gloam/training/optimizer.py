@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gloam.devices import precision, reuse_freed_memory, training_dtype
+from gloam.devices import precision, reuse_freed_memory
 from gloam.model.config import LossConfig
 from gloam.model.htc import HTC
 from gloam.model.ops.chance import drawing
@@ -26,7 +26,7 @@ class Optimizer:
         reuse_freed_memory()
         self.model, self._recipe, self._loss, self._team = model, recipe, loss, team
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self._dtype = training_dtype(model.device) if recipe.mixed_precision else torch.float32
+        self._dtype = recipe.dtype_on(model.device)
         self.scaler = torch.GradScaler(model.device.type, enabled=self._dtype == torch.float16)
         weights = list(self._weights.values())
         self._inner: torch.optim.Optimizer

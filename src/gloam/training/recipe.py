@@ -4,9 +4,11 @@ import math
 from dataclasses import replace
 from typing import Annotated, Literal
 
+import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
+from gloam.devices import training_dtype
 from gloam.model.config import STRICT, Fraction
 
 _WARMUP_START = 0.001
@@ -37,6 +39,9 @@ class Recipe:
     def for_fine_tuning(self) -> "Recipe":
         """AdamW's steps stay full-sized where little is left to learn. SGD's shrink by themselves."""
         return replace(self, learning_rate=self.learning_rate / 4) if self.optimizer == "adamw" else self
+
+    def dtype_on(self, device: torch.device) -> torch.dtype:
+        return training_dtype(device) if self.mixed_precision else torch.float32
 
     def repeats(self, images: int) -> int:
         return math.ceil(self.least_epoch_images / images)

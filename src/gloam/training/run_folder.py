@@ -16,7 +16,7 @@ from torch import Tensor
 
 from gloam.console import log
 from gloam.data.training_splits import TrainingSplits
-from gloam.defaults import METRICS_NAME
+from gloam.defaults import CURVES_NAME, METRICS_NAME, RUN_LOG_NAME
 from gloam.errors import GloamError
 from gloam.evaluation.scores import Metrics
 from gloam.files import (
@@ -38,7 +38,7 @@ from gloam.wording import differences
 
 FORMAT_VERSION = 1
 _LOCK, _SPLIT = ".lock", "split.json"
-_SETTINGS, _STATE, _HISTORY, _LOG = "settings.json", "last.safetensors", "log.jsonl", "train.log"
+_SETTINGS, _STATE, _HISTORY = "settings.json", "last.safetensors", "log.jsonl"
 
 
 @dataclass
@@ -123,7 +123,7 @@ class RunFolder:
         write_json(
             self.path / _SETTINGS, {"format_version": FORMAT_VERSION, **settings}, indent=2, durable=True
         )
-        file = _QuietFile(self.path / _LOG, encoding="utf-8", errors="backslashreplace")
+        file = _QuietFile(self.path / RUN_LOG_NAME, encoding="utf-8", errors="backslashreplace")
         file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         self._notes.setTarget(file)
         if splits.exposure.held_out:
@@ -131,15 +131,14 @@ class RunFolder:
 
     def load_state(self) -> tuple[HTC, Progress, dict[str, Tensor]] | None:
         """The model, how far it has come, and the optimiser's tensors."""
-        if not (self.path / _STATE).exists():
-            if (self.path / _HISTORY).exists():
-                raise GloamError(
-                    f"{self.path / _STATE} is gone, so the run cannot resume. To train its model further, "
-                    f"use --init {self.model_file} with another --out."
-                )
+        file, history = self.path / _STATE, self.path / _HISTORY
+        if not file.exists() and not history.exists():
             return None
-        model, notes, extras = load_model(self.path / _STATE)
-        progress, history = Progress(**notes["progress"]), self.path / _HISTORY
+        remedy = f"The run cannot resume. To train further, use --init {self.model_file} with another --out."
+        model, notes, extras = load_model(file, remedy) if file.exists() else (None, {}, {})
+        if model is None or "progress" not in notes:
+            raise GloamError(f"{file} is gone, or no longer holds the run's state. {remedy}")
+        progress = Progress(**notes["progress"])
         # A kill may have come between the state and its history.
         if not history.exists() or len(read_lines(history)) != len(progress.history):
             self._save_history(progress)
@@ -155,11 +154,16 @@ class RunFolder:
         write_lines(self.path / _HISTORY, map(json.dumps, progress.history))
 
     def save_curves(self, progress: Progress) -> None:
-        write_curves(self.path / "curves.png", progress.history)
+        write_curves(self.path / CURVES_NAME, progress.history)
 
     def save_best(self, model: HTC, metrics: Metrics, notes: Mapping[str, Any]) -> None:
         save_model(model, self.model_file, notes)
         write_json(self.path / METRICS_NAME, metrics, indent=2, durable=True)
+
+    def best_model(self) -> Path:
+        if not self.model_file.exists():
+            raise GloamError(f"{self.model_file} is gone. Put it back, or use {self.path / _STATE} instead.")
+        return self.model_file
 
     def _check_free(self) -> None:
         if (self.path / _SETTINGS).exists():
@@ -193,7 +197,8 @@ class RunFolder:
         write_json(self.path / _SPLIT, {"seed": splits.exposure.seed, **names}, indent=2)
 
     def _check_same(self, stored: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-        if changes := differences(stored, settings):
+        # How often a run saves has no effect on its weights.
+        if changes := [one for one in differences(stored, settings) if ".save_seconds was " not in one]:
             raise GloamError(
                 f"Cannot resume {self.path}: {'; '.join(changes)}. Repeat the first command with --resume, "
                 "or start a new run with --init and another --out."

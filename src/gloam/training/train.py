@@ -31,7 +31,7 @@ from gloam.training.loop import Trainer
 from gloam.training.optimizer import Optimizer
 from gloam.training.presets import Preset
 from gloam.training.run_folder import Progress, RunFolder, open_run
-from gloam.weights.model_file import MODEL_NAME, load_model, weights_digest
+from gloam.weights.model_file import load_model, weights_digest
 from gloam.weights.transfer import transfer
 
 
@@ -127,12 +127,17 @@ def train(
                 choose_by_val=splits.val_can_choose,
             ).run()
         # From the leader, so that no process returns before the model is written.
-        return team.from_leader(lambda: Run(path, path / MODEL_NAME, state.kept["epoch"], state.kept["val"]))
+        return team.from_leader(lambda: _finished(folder, state))
 
 
 def _place_and_settings(folder: RunFolder | None) -> tuple[Path, dict[str, Any] | None]:
     assert folder is not None
     return folder.path, folder.stored_settings()
+
+
+def _finished(folder: RunFolder | None, state: Progress) -> Run:
+    assert folder is not None
+    return Run(folder.path, folder.best_model(), state.kept["epoch"], state.kept["val"])
 
 
 def _as_begun(dataset: Dataset, stored_settings: dict[str, Any] | None) -> Dataset:

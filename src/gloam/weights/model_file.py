@@ -69,7 +69,7 @@ def _write(path: Path, model: HTC, tensors: Mapping[str, Tensor], entries: Mappi
             raise GloamError(f"Cannot write {path} ({error}). Free some disk space.") from error
 
 
-def load_model(source: PathLike) -> StoredModel:
+def load_model(source: PathLike, remedy: str | None = None) -> StoredModel:
     """`source` is a model file, a run folder that holds one, or "default". The model is on the CPU."""
     source = DEFAULT_FILE if source == DEFAULT_MODEL else source
     if exported_file(source):
@@ -86,12 +86,17 @@ def load_model(source: PathLike) -> StoredModel:
         extras = {
             name.removeprefix(_EXTRA): tensors.pop(name) for name in list(tensors) if name.startswith(_EXTRA)
         }
+        if not all(isinstance(name, str) for name in header["classes"]):
+            raise TypeError("a class name is not text")
+        # It would not fail, but only find less or nothing. A sum is the quickest way to look.
+        if not all(tensor.sum(dtype=torch.float32).isfinite() for tensor in tensors.values()):
+            raise ValueError("a weight is not finite")
         if _TRUNK in header:
             tensors |= published_trunk(header[_TRUNK])
         model = assemble(ModelConfig(**header["config"]), header["classes"], tensors)
         return StoredModel(model, header["notes"], extras)
     except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError) as error:
-        remedy = (
+        remedy = remedy or (
             "If it is an MMDetection checkpoint, convert it with 'gloam import'."
             if path.suffix.lower() in (".pth", ".pt")
             else "Use the model.safetensors of a run or of 'gloam import', or copy the file again."
@@ -101,7 +106,7 @@ def load_model(source: PathLike) -> StoredModel:
 
 def exported_file(source: PathLike | None) -> Path | None:
     """The ONNX file or OpenVINO XML file that `source` names, if it names one."""
-    if source is None or source == DEFAULT_MODEL:
+    if source is None or source == DEFAULT_MODEL or Path(source, MODEL_NAME).exists():
         return None
     file = Path(source, XML_NAME) if Path(source).is_dir() else Path(source)
     if not file.is_file():
