@@ -73,6 +73,26 @@ def test_laid_out_weights_follow_every_change(kernel):
             torch.testing.assert_close(one(features), expected, atol=1e-4, rtol=0)
 
 
+@torch.no_grad()
+def test_weights_survive_being_laid_out_for_other_sizes():
+    torch.manual_seed(0)
+    for layer in (Conv(192, 192, 3), Conv(1024, 256, 1), Conv(256, 256, 3, groups=16)):
+        for height, width in [(60, 80), (30, 40), (8, 10), (50, 76), (1, 1), (60, 80)]:
+            features = torch.randn(1, layer.in_channels, height, width)
+            expected = torch.nn.Conv2d.forward(layer, features)
+            torch.testing.assert_close(layer.eval()(features), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.skipif(not fused.suits(torch.ones(1)), reason="needs an x86 CPU")
+@pytest.mark.parametrize("tokens", [1, 7, 50])
+def test_attention_equals_pytorchs(tokens, monkeypatch):
+    monkeypatch.setattr(fused, "_SCORES_AT_ONCE", 400)  # so that the longest is cut into rows
+    torch.manual_seed(tokens)
+    parts = (3 * torch.randn(2, tokens, 3, 4, 16)).unbind(2)
+    expected = F.scaled_dot_product_attention(*(part.transpose(1, 2) for part in parts)).transpose(1, 2)
+    torch.testing.assert_close(fused.attention(*parts), expected, atol=1e-4, rtol=0)
+
+
 @torch.inference_mode()
 def test_replays_record_late_and_answer_for_each_new_picture(monkeypatch):
     """A stand-in for a CUDA graph, which likewise sees only the tensors that it was recorded with."""

@@ -76,7 +76,8 @@ class Conv(nn.Conv2d):
             inputs, outputs = self._spare
             weight = F.pad(weight, (0, 0, 0, 0, 0, inputs * (self.groups == 1), 0, outputs))
             bias = None if bias is None else F.pad(bias, (0, outputs))
-            return fused.Convolution(weight, bias, self._stride, self._padding, features.shape)
+            groups = features.shape[1] // weight.shape[1]
+            return fused.Convolution(weight, bias, self._stride, self._padding, groups)
         if settled and features.is_cuda and torch.is_autocast_enabled("cuda"):
             weight = weight.to(torch.get_autocast_dtype("cuda"))
         # Not read through `self`, which the kernel would then keep alive in `_ready`.

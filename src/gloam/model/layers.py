@@ -34,6 +34,14 @@ def dense(
     return result.relu_() if activation == "relu" else F.gelu(result) if activation == "gelu" else result
 
 
+def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """(B, T, heads, C) each, and the result."""
+    if not torch.is_grad_enabled() and fused.suits(query):
+        return fused.attention(query, key, value)
+    query, key, value = (one.transpose(1, 2) for one in (query, key, value))
+    return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
+
+
 def conv(inputs: int, outputs: int, kernel: int, init: Literal["relu", "linear"] | float = "relu") -> Conv:
     """Kaiming before a ReLU, Xavier when linear, or normal with a given std."""
     layer = Conv(inputs, outputs, kernel)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gloam.model.layers import Linear
+from gloam.model.layers import Linear, attend
 
 PATCH, WIDTH = 14, 384
 _HEADS, _DEPTH, _TRAINED_GRID = 6, 12, 37
@@ -21,9 +21,8 @@ class _Block(nn.Module):
         self.fc2 = Linear(4 * WIDTH, WIDTH)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        query, key, value = self.qkv(self.norm1(tokens)).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
-        attended = F.scaled_dot_product_attention(query, key, value)  # (B, heads, T, 64)
-        tokens = self.mix(attended.transpose(1, 2).flatten(2), add=tokens)
+        attended = attend(*self.qkv(self.norm1(tokens)).unflatten(2, (3, _HEADS, -1)).unbind(2))
+        tokens = self.mix(attended.flatten(2), add=tokens)
         return self.fc2(self.fc1(self.norm2(tokens), "gelu"), add=tokens)
 
 

@@ -1,5 +1,7 @@
 """Non-maximum suppression that keeps the shape of its input."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 import torch
@@ -54,6 +56,8 @@ def _greedy(boxes: Tensor, valid: Tensor, threshold: float, groups: Tensor | Non
     kept[~solid.numpy()] = True
     for rival in rivals.unique():
         rows = np.flatnonzero((rivals == rival) & solid)
-        winners = cv2.dnn.NMSBoxes(rectangles[rows].tolist(), range(len(rows), 0, -1), 0, threshold)
+        # As arrays, since thousands of small lists would set off Python's garbage collector.
+        merits: Any = np.arange(len(rows), 0, -1, dtype=np.float32)
+        winners = cv2.dnn.NMSBoxes(rectangles[rows], merits, 0, threshold)  # type: ignore[arg-type]
         kept[rows[list(winners)]] = True
     return packing.unpack(torch.from_numpy(kept))

@@ -43,8 +43,7 @@ class Convolution:
         self._bias = 0 if bias is None else bias
         kernels = torch.tensor(_KERNEL) @ weight.permute(2, 3, 0, 1).reshape(9, -1)
         # The 36 products as the groups of one 1x1 convolution, which oneDNN runs a fifth faster than `bmm`.
-        band = (1, _POINTS * inputs, 1, _TILES_AT_ONCE)
-        self._products = fused.Convolution(kernels.view(-1, inputs, 1, 1), None, 1, 0, band)
+        self._products = fused.Convolution(kernels.view(-1, inputs, 1, 1), None, 1, 0, _POINTS)
 
     def __call__(self, features: Tensor, add: Tensor | None, relu: bool) -> Tensor:
         """(B, inputs, H, W) -> (B, outputs, H, W)"""
