@@ -1,4 +1,6 @@
 import json
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from safetensors.torch import save_file
 import gloam
 from gloam import Detections, GloamError
 from gloam.inference.detector import Detector
+from gloam.inference.engine import RememberingEngine
+from gloam.media.drawing import draw
 from gloam.model.config import ModelConfig
 from gloam.model.structures import Predictions
 from gloam.weights.model_file import save_model
@@ -138,3 +142,37 @@ def test_an_export_beside_a_runs_model_does_not_stand_in_for_it(tmp_path):
     save_model(small_model(), tmp_path / "model.safetensors", {})
     (tmp_path / "model.xml").write_text("<net/>")
     assert gloam.load(tmp_path).model.classes == ("a", "b")
+
+
+def test_remembered_pictures_give_the_models_answer_at_each_score(detector, scenes):
+    first, second = scenes / "train/scene-01.png", scenes / "train/scene-02.png"
+    middle = float(np.median(detector(first, score=0.05).scores))
+    remembering = Detector(RememberingEngine(detector.engine, least_score=0.05, size=2))
+    for picture, score, masks, runs in [
+        (first, 0.99, False, 1),
+        (first, 0.05, False, 0),
+        (second, middle, False, 1),
+        (first, middle, False, 0),
+        (first, middle, True, 1),
+        (second, middle, False, 1),  # forgotten by now
+        (second, 0.0, False, 1),
+    ]:
+        with patch.object(detector.engine, "predict", wraps=detector.engine.predict) as predict:
+            found = remembering(picture, score=score, masks=masks)
+        assert predict.call_count == runs
+        assert found.to_coco() == detector(picture, score=score, masks=masks).to_coco()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_mask_tints_its_own_pixels_alone(order):
+    grids = np.zeros((2, 28, 28), np.float32)
+    grids[:, 14:24, 4:14] = 1
+    boxes = np.array([[50, 40, 162, 152], [200, 10, 200, 30]], np.float32)  # the second covers no pixel
+    bare = Detections(boxes, np.array([0.9, 0.8]), np.array([0, 1]), ("a", "b"), 200, 160)
+    masked = replace(bare, mask_grids=grids)
+    pixels = np.asarray(noise(200, 160) // 4, order=order)
+    plain, tinted = (np.asarray(draw(pixels, found, brighten=False)) for found in (bare, masked))
+    inside = masked.masks[0]
+    np.testing.assert_array_equal((plain != tinted).any(2), inside)
+    np.testing.assert_allclose(tinted[inside], 0.6 * plain[inside] + 0.4 * plain[152, 100], atol=1)
+    np.testing.assert_array_equal(pixels, noise(200, 160) // 4)

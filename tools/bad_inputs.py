@@ -19,7 +19,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 import gloam
 from gloam.weights.model_file import DEFAULT_FILE
@@ -73,6 +74,14 @@ def _model(header):
 
 def _header(version=1, **config):
     return json.dumps({"format_version": version, "config": config, "classes": ["a"], "notes": {}})
+
+
+def _model_with_nan():
+    tensors = load_file(DEFAULT_FILE)
+    next(iter(tensors.values())).fill_(torch.nan)
+    with safe_open(DEFAULT_FILE, "pt") as file:
+        save_file(tensors, "model.safetensors", file.metadata())
+    return "model.safetensors"
 
 
 class _Command:
@@ -134,6 +143,7 @@ def cases(detector):
         ("A model that declares a million channels", lambda: _model(_header(channels=huge)), load),
         ("A model that declares a million layers", lambda: _model(_header(mask_convs=huge)), load),
         ("A model with a nested header", lambda: _model(_DEEP), load),
+        ("A model with a weight that is not finite", _model_with_nan, load),
         ("Noise as an ONNX file", lambda: _file("model.onnx", _picture()), load),
         ("Other XML as an OpenVINO file", lambda: _file("model.xml", "<annotation/>"), load),
         ("A checkpoint that carries code", _checkpoint, import_),

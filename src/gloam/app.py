@@ -14,6 +14,7 @@ import numpy as np
 from gloam.defaults import CSV_NAME, DETECTIONS_NAME, PICTURES_NAME, SCORE
 from gloam.errors import GloamError
 from gloam.inference.detector import Detector
+from gloam.inference.engine import RememberingEngine
 from gloam.inference.folders import detect
 from gloam.media.images import IMAGE_SUFFIXES
 from gloam.media.video import VIDEO_SUFFIXES, is_video, read_video_header
@@ -21,6 +22,7 @@ from gloam.weather.challenges import LEVELS, challenged
 
 _MOST_FRAMES = 60  # of a clip, spread evenly, so that an answer comes within a minute on a CPU
 _LARGEST_UPLOAD = "500mb"
+_LEAST_SCORE = 0.05
 
 
 @dataclass
@@ -75,7 +77,8 @@ def serve(detector: Detector, port: int | None, announce: Callable[[str], object
             "font": ["system-ui", "sans-serif"],
             "font_mono": ["ui-monospace", "monospace"],
         }  # none to fetch
-        blocks = _layout(gradio, _Page(detector, Path(scratch)))
+        engine = RememberingEngine(detector.engine, _LEAST_SCORE, 4 * _MOST_FRAMES)
+        blocks = _layout(gradio, _Page(Detector(engine), Path(scratch)))
         try:
             _, address, _ = blocks.launch(
                 server_name="127.0.0.1",
@@ -120,7 +123,7 @@ def _layout(gradio: Any, page: _Page) -> Any:
                 upload = gradio.File(
                     label="Photo or clip", file_types=sorted(IMAGE_SUFFIXES | VIDEO_SUFFIXES), height=130
                 )
-                score = gradio.Slider(0.05, 0.95, SCORE, step=0.05, label="Score threshold")
+                score = gradio.Slider(_LEAST_SCORE, 0.95, SCORE, step=0.05, label="Score threshold")
                 masks = gradio.Checkbox(label="Masks", interactive=page.detector.config.mask_heads)
                 levels = [gradio.Slider(0, LEVELS[-1], 0, step=1, label=name) for name in ("Darken", "Haze")]
             with gradio.Column(scale=2):

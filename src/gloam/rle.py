@@ -17,7 +17,8 @@ Segmentation = Rle | dict[str, Any] | list[list[float]]
 
 def encode(patch: np.ndarray, left: int, top: int, width: int, height: int) -> Rle:
     """A (h, w) bool patch at (left, top) of an otherwise empty image, in time linear in the patch."""
-    columns, rows = np.nonzero(np.diff(patch.T, axis=1, prepend=False, append=False))
+    changes = np.diff(patch, axis=0, prepend=False, append=False)
+    rows, columns = np.unravel_index(np.flatnonzero(changes), changes.shape)  # `nonzero` is slow in 2D
     edges = (columns + left) * height + rows + top
     # A run that ends at the foot of a column and one that starts at the head of the next are one run.
     edges, repeats = np.unique(edges, return_counts=True)

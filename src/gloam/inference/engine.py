@@ -1,5 +1,6 @@
 """What runs a model for a `Detector`: PyTorch here, or a runtime in `export.runtimes`."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
@@ -60,3 +61,24 @@ class TorchEngine:
         remedy = "Close other programs, use another --device, or train with a lower short_side in --config."
         with memory_explained(self.device, remedy), precision(self.device, inference_dtype(self.device)):
             return self.model(images, masks, score)
+
+
+class RememberingEngine:
+    """Answers for its last `size` batches without running them again, at any score from `least_score` up."""
+
+    def __init__(self, engine: Engine, least_score: float, size: int) -> None:
+        self._engine, self._least_score, self._size = engine, least_score, size
+        self.config, self.classes, self.device = engine.config, engine.classes, engine.device
+        self._answers: dict[object, Predictions] = {}  # least recently used first
+
+    def predict(self, pictures: Sequence[np.ndarray], score: float, masks: bool) -> Predictions:
+        least = min(score, self._least_score)
+        key = (least, masks, *((one.shape, hashlib.sha256(one.tobytes()).digest()) for one in pictures))
+        found = self._answers.pop(key, None) or self._engine.predict(pictures, least, masks)
+        self._answers[key] = found
+        if len(self._answers) > self._size:
+            del self._answers[next(iter(self._answers))]
+        return found.above(score)
+
+    def digest(self) -> str:
+        return self._engine.digest()

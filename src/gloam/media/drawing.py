@@ -22,10 +22,12 @@ Rectangle = tuple[float, float, float, float]
 
 def draw(pixels: np.ndarray, found: Detections, brighten: bool = True) -> Image.Image:
     """Boxes, names, scores and any masks, over a picture brightened enough to check them by eye."""
-    canvas = _brightened(pixels) if brighten else to_bytes(pixels).copy()
+    canvas = np.array(_brightened(pixels) if brighten else to_bytes(pixels), order="C")
     for (mask, left, top), label in zip(found.mask_patches(), found.labels, strict=False):
         region = canvas[top : top + mask.shape[0], left : left + mask.shape[1]]
-        region[mask] = region[mask] * (1 - _MASK_OPACITY) + np.array(_colour(label)) * _MASK_OPACITY
+        if mask.size:
+            blend = np.c_[(1 - _MASK_OPACITY) * np.eye(3), _MASK_OPACITY * np.array(_colour(label))]
+            cv2.copyTo(cv2.transform(region, blend), mask.view(np.uint8), region)
 
     picture = Image.fromarray(canvas)
     pen = ImageDraw.Draw(picture)
