@@ -15,7 +15,6 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -29,12 +28,6 @@ from gloam.files import write_json
 
 
 def make_inputs(data):
-    from gloam.weights.model_file import load_model, save_model  # with PyTorch, which the parent does without
-
-    # The default model at 128 px does the same reading, drawing and writing around a far cheaper network.
-    model = load_model("default").model
-    model.config = replace(model.config, short_side=128, long_side=213, proposals=50)
-    save_model(model, Path("tiny/model.safetensors"), {})
     dataset = open_dataset(data)
     train = dataset.split("train").samples
     for count in (1, 10, 1000):
@@ -79,7 +72,6 @@ JOBS = [
     ("start-up to the first result", "detect 1", ("detect", "1", {})),
     ("a folder of 10", "detect 10", ("detect", "10", {})),
     ("a folder of 1,000", "detect 1000", ("detect", "1000", {})),
-    ("1,000 with a tiny input size", "detect 1000 --model tiny", ("detect", "1000", {"model": "tiny"})),
     ("12 megapixels with masks", "detect large.jpg --masks", ("detect", "large.jpg", {"masks": True})),
     (
         "scoring 5,000",
@@ -116,7 +108,7 @@ def by_call(name, source, options):
         function(source, **options)
         return f"{time.perf_counter() - start:.1f} s"
     start = time.perf_counter()
-    detector = gloam.load(options.pop("model", None))
+    detector = gloam.load()
     loading, network = time.perf_counter() - start, detector.model.forward
 
     def timed(*arguments):
