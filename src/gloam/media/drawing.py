@@ -22,7 +22,7 @@ Rectangle = tuple[float, float, float, float]
 
 def draw(pixels: np.ndarray, found: Detections, brighten: bool = True) -> Image.Image:
     """Boxes, names, scores and any masks, over a picture brightened enough to check them by eye."""
-    canvas = np.array(_brightened(pixels) if brighten else to_bytes(pixels), order="C")
+    canvas = np.ascontiguousarray(_brightened(pixels)) if brighten else to_bytes(pixels).copy()
     for (mask, left, top), label in zip(found.mask_patches(), found.labels, strict=False):
         region = canvas[top : top + mask.shape[0], left : left + mask.shape[1]]
         if mask.size:
