@@ -37,7 +37,7 @@ def linear(
 def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """(B, T, heads, C) each, and the result.
 
-    PyTorch's own kernel multiplies through MKL, which takes twice as long as oneDNN on an AMD processor.
+    PyTorch's own kernel multiplies through MKL, which takes twice as long as oneDNN on AMD's Zen 5.
     """
     batch, tokens, heads, channels = query.shape
     result = query.new_empty(query.shape)
