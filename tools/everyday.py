@@ -35,6 +35,9 @@ def make_inputs(data):
         for sample in train[7 :: len(train) // count][:count] if count < 1000 else train[::3]:
             Path(f"{count}", sample.path.name).symlink_to(sample.path.resolve())
     Image.open(train[len(train) // 3].path).convert("RGB").resize((4000, 3000)).save("large.jpg", quality=92)
+    Path("large").mkdir()
+    for number, sample in enumerate(train[11 :: len(train) // 10][:10]):
+        Image.open(sample.path).convert("RGB").resize((4000, 3000)).save(f"large/{number}.jpg", quality=92)
     write_labels(dataset.having(train[:: len(train) // 30][:30]), Path("boxes/labels.json"))
     scored_set("scored", [sample.path.resolve() for sample in dataset.samples], 5000)
 
@@ -73,6 +76,7 @@ JOBS = [
     ("a folder of 10", "detect 10", ("detect", "10", {})),
     ("a folder of 1,000", "detect 1000", ("detect", "1000", {})),
     ("12 megapixels with masks", "detect large.jpg --masks", ("detect", "large.jpg", {"masks": True})),
+    ("ten photos of 12 megapixels", "detect large", ("detect", "large", {})),
     (
         "scoring 5,000",
         "eval scored --detections scored.json",

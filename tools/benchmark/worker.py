@@ -102,12 +102,14 @@ def _limit(device):
 
 
 def _fused_flops(_, *shapes, out_shape, **options):
+    """The weight comes second or, where there is a sum, third."""
     weight = shapes[1] if isinstance(shapes[1], torch.Size) and len(shapes[1]) > 1 else shapes[0]
     return 2 * out_shape.numel() * weight[1:].numel()
 
 
 _UNCOUNTED = {
     torch.ops.mkldnn._convolution_pointwise: _fused_flops,
+    torch.ops.mkldnn._convolution_pointwise_: _fused_flops,
     torch.ops.mkldnn._linear_pointwise: _fused_flops,
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda query, key, *_, **__: (
         4 * query.numel() * key[2]

@@ -21,6 +21,7 @@ _ready: WeakKeyDictionary["Conv", tuple[object, dict[object, Kernel]]] = WeakKey
 class Conv(nn.Conv2d):
     """A size-keeping convolution, then optionally a batch norm's stored statistics, a sum and a ReLU.
 
+    The sum may overwrite `add`, which saves a new map and a pass over it.
     `spare` asks for that many more input and output channels, all zero, where `fused` runs it.
     """
 

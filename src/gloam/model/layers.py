@@ -36,7 +36,7 @@ def dense(
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """(B, T, heads, C) each, and the result."""
-    if not torch.is_grad_enabled() and fused.suits(query):
+    if fused.ATTENDS_FASTER and not torch.is_grad_enabled() and fused.suits(query):
         return fused.attention(query, key, value)
     query, key, value = (one.transpose(1, 2) for one in (query, key, value))
     return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)

@@ -18,6 +18,9 @@ _Geometry = tuple[tuple[int, int], tuple[int, int], tuple[int, int], int]
 _ops = torch.ops.mkldnn
 _SCORES_AT_ONCE = 2**21  # 8 MB, which stays in the processor's cache
 _X86 = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
+# PyTorch's attention multiplies through MKL, which on AMD keeps to 256-bit vectors. That costs nothing on
+# Zen 4, and half the speed on Zen 5, the first of AMD's (SSE4a) to have AVX-VNNI.
+ATTENDS_FASTER = all(map(torch.cpu.get_capabilities().get, ("sse4a", "avx512_f", "avx_vnni")))
 
 
 def suits(features: Tensor) -> bool:
@@ -35,10 +38,7 @@ def linear(
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """(B, T, heads, C) each, and the result.
-
-    PyTorch's own kernel multiplies through MKL, which takes twice as long as oneDNN on AMD's Zen 5.
-    """
+    """(B, T, heads, C) each, and the result."""
     batch, tokens, heads, channels = query.shape
     result = query.new_empty(query.shape)
     rows = max(1, _SCORES_AT_ONCE // tokens)
@@ -66,8 +66,8 @@ class Convolution:
         layer = (self._weight_for(features.shape), self._bias, *self._geometry)
         if add is None:
             return _ops._convolution_pointwise(features, *layer, "relu" if relu else "none", [], "")
-        return _ops._convolution_pointwise.binary(
-            features, add, *layer, "add", None, "relu" if relu else None, [], None
+        return _ops._convolution_pointwise_.binary(
+            add, features, *layer, "add", None, "relu" if relu else None, [], None
         )
 
     def _weight_for(self, shape: torch.Size) -> Tensor:
