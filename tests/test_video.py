@@ -2,11 +2,13 @@ import csv
 import json
 import os
 import signal
+import threading
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 import gloam
 from gloam import GloamError
@@ -98,8 +100,25 @@ def test_ctrl_c_leaves_valid_files(detector, monkeypatch):
             gloam.detect(clip(length=30), model=detector, out="out")
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert len(json.loads(Path("out/detections.json").read_text())["images"]) == 4
-    assert len(list(read_frames(Path("out/pictures/clip.mp4")))) == 4
+    written = len(json.loads(Path("out/detections.json").read_text())["images"])
+    assert 4 <= written < 15  # the frames that were waiting to be drawn are finished too
+    assert len(list(read_frames(Path("out/pictures/clip.mp4")))) == written
+
+
+def test_frames_are_drawn_beside_the_network_and_written_in_order(detector, monkeypatch):
+    second_drawn = threading.Event()
+
+    def first_finishes_late(pixels, *_):
+        if number_of(pixels) == 1:
+            assert second_drawn.wait(30)
+        second_drawn.set()
+        return Image.fromarray(pixels)
+
+    monkeypatch.setattr(outputs, "draw", first_finishes_late)
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    gloam.detect(clip(length=9), model=detector, out="out")
+    frames = read_frames(Path("out/pictures/clip.mp4"))
+    assert [number_of(frame.pixels()) for frame in frames] == [*range(1, 10)]
 
 
 @pytest.mark.parametrize("share", [0.5, 0.8])

@@ -3,9 +3,10 @@
 import itertools
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from gloam.errors import GloamError
 from gloam.files import PathLike, output_folder
 from gloam.inference import outputs
 from gloam.inference.detector import Detector, Prepared, load
-from gloam.inference.outputs import Result
+from gloam.inference.outputs import Output, Result
 from gloam.inference.sources import Shot, named_files, shots
 from gloam.interrupts import deferred_interrupt
 from gloam.media.video import check_stride, is_video, read_video_header
@@ -66,24 +67,37 @@ def detect(
         first = list(itertools.islice(results, 1))  # so that a job which fails at once leaves no file
         with deferred_interrupt() as interrupted, ExitStack() as files:
             writers = [outputs.coco_file(folder / DETECTIONS_NAME, detector.classes)]
-            if pictures:
-                writers.append(outputs.pictures(folder / PICTURES_NAME, names.values(), stride, not edit))
             if csv:
                 writers.append(outputs.csv_file(folder / CSV_NAME))
             if yolo:
                 writers.append(outputs.yolo_files(folder / LABELS_NAME, detector.classes, names.values()))
             takers = [*map(files.enter_context, writers), summary.count]
+            results = _taken(itertools.chain(first, results), takers, interrupted)
+            if pictures:
+                targets = outputs.picture_files(folder / PICTURES_NAME, names.values())
+                drawn = prefetch(partial(outputs.drawn, targets, not edit), results)
+                results = _taken(drawn, [files.enter_context(outputs.videos(targets, stride))])
             try:
-                for result in itertools.chain(first, results):
-                    for take in takers:
-                        take(result)
-                    if interrupted():
-                        log.warning("Interrupted. The results so far are in %s", folder)
-                        break
+                for _ in results:
+                    pass
             except GloamError as error:  # such as no room for one picture: the files are still sound
                 files.close()
                 raise GloamError(f"{error} The results so far are in {folder}.") from error
+            if interrupted():
+                log.warning("Interrupted. The results so far are in %s", folder)
         return summary
+
+
+def _taken(
+    results: Iterable[Result], takers: Sequence[Output], stopped: Callable[[], bool] = lambda: False
+) -> Iterator[Result]:
+    """Passes each result on once all `takers` have had it."""
+    for result in results:
+        for take in takers:
+            take(result)
+        yield result
+        if stopped():
+            return
 
 
 @dataclass

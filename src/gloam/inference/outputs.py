@@ -1,6 +1,6 @@
 """The files that `gloam detect` writes. Each takes results one at a time, and holds none back."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path, PurePosixPath
@@ -82,28 +82,40 @@ def yolo_files(folder: Path, classes: Sequence[str], names: Iterable[str]) -> It
     yield write
 
 
-@contextmanager
-def pictures(folder: Path, names: Iterable[str], stride: int, brighten: bool) -> Iterator[Output]:
-    """A drawing for each image, and an MP4 file for each video."""
+def picture_files(folder: Path, names: Iterable[str]) -> dict[str, Path]:
+    """Where each image's drawing goes, and each video's MP4 file."""
     targets = _distinct(
         names, lambda name: str(PurePosixPath(name).with_suffix(".mp4")) if is_video(Path(name)) else name
     )
+    return {name: folder / target for name, target in targets.items()}
+
+
+def drawn(files: Mapping[str, Path], brighten: bool, result: Result) -> Result:
+    """Saves an image's drawing, in any thread. A frame's is left in `pixels`, for `videos`."""
+    assert result.pixels is not None
+    picture = draw(result.pixels, result.found, brighten)
+    if result.shot.frame:
+        return result._replace(pixels=np.asarray(picture))
+    save_picture(picture, files[result.shot.name])
+    return result._replace(pixels=None)
+
+
+@contextmanager
+def videos(files: Mapping[str, Path], stride: int) -> Iterator[Output]:
     with ExitStack() as open_video:
         writer = None
 
         def write(result: Result) -> None:
             nonlocal writer
-            shot, found, pixels = result
-            assert pixels is not None
-            picture, target = draw(pixels, found, brighten), folder / targets[shot.name]
-            if shot.frame is None:
-                return save_picture(picture, target)
-            if writer is None or shot.frame.number == 1:
+            (_, name, _, frame), _, pixels = result
+            if frame is None or pixels is None:
+                return
+            if writer is None or frame.number == 1:
                 open_video.close()
                 writer = open_video.enter_context(
-                    writing_video(target, stride * shot.frame.period, shot.frame.aspect)
+                    writing_video(files[name], stride * frame.period, frame.aspect)
                 )
-            return writer.write(np.asarray(picture), shot.frame.seconds)
+            writer.write(pixels, frame.seconds)
 
         yield write
 
