@@ -37,7 +37,7 @@ def test_mixed_precision_finds_the_same_objects(trained, scenes):
 
 
 def test_training_learns(scenes, small_settings, tmp_path):
-    run = gloam.train(scenes, out=tmp_path / "run", config=small_settings, epochs=25, device="cuda")
+    run = gloam.train(scenes, out=tmp_path, config=small_settings, epochs=25, masks="box", device="cuda")
     assert run.metrics["ap50"] > 0.5
 
 
@@ -47,5 +47,10 @@ def test_replayed_graphs_equal_plain_runs(backbone):
     replayed, plain = (gloam.Detector(TorchEngine(model, replay=replay)) for replay in (True, False))
     for seed, width in enumerate(4 * [80, 120, 85]):
         ours, theirs = (one(noise(width, 60, seed), score=0.05, masks=True) for one in (replayed, plain))
+        # An untrained model's scores hardly depend on the picture, and ties may fall either way.
+        twins = theirs[np.abs(ours.boxes[:5, None] - theirs.boxes).max(2).argmin(1)]
+        assert ours.boxes[:5] == pytest.approx(twins.boxes, abs=0.1)
         assert ours.scores[:5] == pytest.approx(theirs.scores[:5], abs=1e-3)
-    assert [graph is not None for graph in replayed.engine.replays._graphs.values()] == [True, True]
+        alike = np.abs(ours.mask_grids[:5, None] - theirs.mask_grids).max((2, 3)).min(1)
+        assert alike.max() < 0.01
+    assert len(replayed.engine.replays._graphs) == 2

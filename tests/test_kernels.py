@@ -118,6 +118,25 @@ def test_replays_record_late_and_answer_for_each_new_picture(monkeypatch):
 
 
 @torch.inference_mode()
+def test_a_failed_recording_ends_all_replaying_but_no_answer(monkeypatch, notes):
+    model, replayed = small_model(), []
+
+    def record(self, network, images):
+        if images.pixels.shape[3] == 96:
+            raise RuntimeError("CUDA out of memory\nand some advice")
+        return _Graph(lambda: replayed.append(images), images, network(images))
+
+    monkeypatch.setattr(Replays, "_record", record)
+    replays = Replays(CPU)
+    for seed, width in enumerate(3 * [64] + 4 * [96] + 4 * [64]):
+        images = stack([noise(width, 64, seed)])
+        found = replays.run(lambda images: model(images, least_score=0), "boxes", images)
+        assert found.boxes.equal(model(images, least_score=0).boxes)
+    assert len(replayed) == 1
+    assert notes.messages == ["Running without CUDA graphs, which is slower: CUDA out of memory"]
+
+
+@torch.inference_mode()
 def test_a_threshold_applied_afterwards_gives_the_same_detections():
     model, images = small_model(), stack([noise()])
     everything = model(images, least_score=0)
