@@ -112,7 +112,8 @@ class Cascade(nn.Module):
         has_mask = targets.mask_index.gather(1, matches.target) != UNLABELLED
         columns, drawn = sample(matches._replace(positive=matches.positive & has_mask), count, count)
         packing = Packing(drawn.positive)
-        boxes = packing.pack(gather_rows(boxes, columns))
+        # RoIAlign has no work to do for an emptied box.
+        boxes = packing.pack(gather_rows(boxes, columns) * drawn.positive[..., None])
         labels = packing.pack(targets.labels.gather(1, drawn.target))
         rows = packing.pack(targets.mask_index.gather(1, drawn.target))
 
