@@ -16,16 +16,19 @@ from gloam.data.splits import select
 from gloam.detections import Detections
 from gloam.devices import choose_device
 from gloam.files import new_file
+from gloam.hub import pretrained_file
 
 REPOSITORY = "facebook/detr-resnet-50"
+_FILES = ("model.safetensors", "config.json", "preprocessor_config.json")
 
 
 class Detr:
     def __init__(self, device):
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-        self._processor = AutoImageProcessor.from_pretrained(REPOSITORY)
-        self._model = AutoModelForObjectDetection.from_pretrained(REPOSITORY).eval().to(device)
+        folder, *_ = [pretrained_file(REPOSITORY, name).parent for name in _FILES]
+        self._processor = AutoImageProcessor.from_pretrained(folder)
+        self._model = AutoModelForObjectDetection.from_pretrained(folder).eval().to(device)
         names = self._model.config.id2label
         self.classes = tuple(names.get(label, "N/A") for label in range(max(names) + 1))
 

@@ -15,8 +15,9 @@ for step in ${*:-check time precision fast team paper study tables}; do
     case $step in
         check) python -m pytest tests/test_cuda.py ;;
         time)
-            python -m tools.benchmark "$data" --against x101 r50 detr --turns 20 --device cuda
+            python -m tools.benchmark "$data" --against x101 r50 --turns 20 --device cuda
             python -m tools.benchmark "$data" --against r50 --jobs training --turns 3 --device cuda
+            python -m tools.benchmark "$data" --against detr --turns 20 --device cuda
             ;;
         precision)  # the CPU's float32 score is in docs/default-model.md
             python -m gloam eval "$data" --out "$out/precision-$(date +%s)" --device cuda

@@ -41,13 +41,14 @@ def show(title, rows):
     print(f"\n{title}: {rows[1][0] / rows[0][0]:.2f}x")
     limit = max(report.products_per_second for _, report in rows)
     for name, (median, report) in zip(("gloam", "peer"), rows, strict=True):
-        print(f"  {name}: {median:.3f} s, {report.peak_bytes / 2**30:.2f} GiB at peak ({report.setting})")
+        pace, peak = f"{median:.4g} s, {1 / median:.3g} a second", report.peak_bytes / 2**30
+        print(f"  {name}: {pace}, {peak:.2f} GiB at peak ({report.setting})")
         if report.stages:
-            print("    " + ", ".join(f"{stage} {spent:.3f}" for stage, spent in report.stages.items()))
+            print("    " + ", ".join(f"{stage} {spent:.3g}" for stage, spent in report.stages.items()))
         if report.products:
             floor = report.products / limit
             print(
-                f"    {report.products / 1e9:.0f} GMAC need {floor:.3f} s at the machine's "
+                f"    {report.products / 1e9:.0f} GMAC need {floor:.3g} s at the machine's "
                 f"{limit / 1e9:.0f} GMAC/s: {floor / report.seconds:.0%} of that run",
                 flush=True,
             )

@@ -25,6 +25,7 @@ from tools.detr import Detr
 JOBS = ("masks", "boxes", "training")
 _RATE = 1e-6  # so that both sides' weights, and with them the number of positive RoIs, stay the same
 _CARD_STEPS = 20  # in one turn, so that loading overlaps with training as it does in a run
+_LESS_WORK = "too few detections, as after an overflow in float16, would shorten the job"
 
 
 class Job(NamedTuple):
@@ -94,6 +95,7 @@ class GloamDetection(_Contender):
         score = SCORE if self.job.model == "detr" else self.detector.config.least_score
         found = self.detector(self.source(turn), score=score, masks=self.job.kind == "masks")
         assert found.masks is not None or self.job.kind == "boxes"  # reading them pastes them at full size
+        assert self.job.model == "detr" or len(found) == self.detector.config.most_detections, _LESS_WORK
         return 1
 
     def stages(self):
@@ -135,7 +137,8 @@ class PeerDetection(_Contender):
     def run(self, turn):
         batch = peer.test_batch(self.config, self.model, self.source(turn))
         with precision(self.job.device, inference_dtype(self.job.device)):
-            self.model(**batch, mode="predict")[0].pred_instances.cpu()
+            found = self.model(**batch, mode="predict")[0].pred_instances.cpu()
+        assert len(found) == self.config.model.test_cfg.rcnn.max_per_img, _LESS_WORK
         return 1
 
     def stages(self):
