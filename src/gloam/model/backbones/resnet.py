@@ -31,8 +31,9 @@ class _Bottleneck(nn.Module):
     def __init__(self, inputs: int, width: int, outputs: int, stride: int, groups: int) -> None:
         super().__init__()
         # A group reads a sliver of each pixel. Where pixels lie a power of two apart, the slivers all fall
-        # in the same few cache sets, and the convolution is three times as slow.
-        spare = max(16, width // groups) if groups > 1 else 0
+        # in the same few cache sets, and the convolution is up to three times as slow. With shorter pixels
+        # or wider slivers, one more cache line of channels costs more than it saves.
+        spare = 16 if width >= 512 and width // groups <= 16 else 0
         self.conv1 = Conv(inputs, width, 1, bias=False, spare=(0, spare))
         self.bn1 = nn.BatchNorm2d(width)
         self.conv2 = Conv(width, width, 3, stride=stride, groups=groups, bias=False, spare=(spare, spare))
