@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from gloam.inference.batching import stack
 from gloam.inference.replays import Replays, _Graph
 from gloam.model.backbones.resnet import VARIANTS, ResNetBackbone
 from gloam.model.convolution import Conv
+from gloam.model.layers import Linear
 from gloam.model.ops import fused, winograd
 from tests.support import CPU, noise, small_model
 
@@ -56,21 +58,25 @@ def test_a_resnet_with_folded_norms_equals_torchvisions(name):
             )
 
 
-@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize("make", [lambda: Conv(64, 64, 1), lambda: Conv(64, 64, 3), lambda: Linear(64, 64)])
 @torch.no_grad()
-def test_laid_out_weights_follow_every_change(kernel):
-    layer, features = Conv(64, 64, kernel).eval(), torch.randn(1, 64, 5, 5)
+def test_laid_out_weights_follow_every_change_and_go_with_their_layer(make):
+    layer, features = make().eval(), torch.randn(1, 64, 5, 64)
+    plain = torch.nn.Conv2d if isinstance(layer, Conv) else torch.nn.Linear
     changes = [
-        lambda: layer.weight.mul_(2),
-        lambda: layer.load_state_dict(Conv(64, 64, kernel).state_dict(), assign=True),
-        lambda: (layer.train()(features), layer.bias.data.add_(1), layer.eval()),
+        lambda one: one.weight.mul_(2),
+        lambda one: one.load_state_dict(make().state_dict(), assign=True),
+        lambda one: (one.train()(features), one.weight.data.add_(0.01), one.eval()),
     ]
     for change in changes:
         layer(features)
-        change()
-        expected = F.conv2d(features, layer.weight, layer.bias, padding=kernel // 2)
+        change(layer)
+        expected = plain.forward(layer, features)
         for one in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
             torch.testing.assert_close(one(features), expected, atol=1e-4, rtol=0)
+    reference = weakref.ref(layer)
+    del layer
+    assert reference() is None
 
 
 @torch.no_grad()

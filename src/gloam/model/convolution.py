@@ -1,24 +1,20 @@
 """The convolution that every part uses, and the choice of its kernel."""
 
 from collections.abc import Callable
-from typing import Any
-from weakref import WeakKeyDictionary
+from functools import partial
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gloam.model.ops import fused, winograd
+from gloam.model.settling import Settling, as_multiplied
 
 Kernel = Callable[[Tensor, Tensor | None, bool], Tensor]  # features, what to add, whether to rectify
 
 _LEAST_WINOGRAD_CHANNELS = 64  # under this, the transforms cost more than they save
 
-# Outside the modules, so that a model which has run can still be copied and pickled.
-_ready: WeakKeyDictionary["Conv", tuple[object, dict[object, Kernel]]] = WeakKeyDictionary()
 
-
-class Conv(nn.Conv2d):
+class Conv(Settling, nn.Conv2d):
     """A size-keeping convolution, then optionally a batch norm's stored statistics, a sum and a ReLU.
 
     The sum may overwrite `add`, which saves a new map and a pass over it.
@@ -49,24 +45,8 @@ class Conv(nn.Conv2d):
         add: Tensor | None = None,
         relu: bool = False,
     ) -> Tensor:
-        if self.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
-            _ready.pop(self, None)  # a fused optimiser changes weights without raising their version
-            return self._kernel(features, norm, settled=False)(features, add, relu)
-        kind = features.device.type
-        halved = kind != "meta" and torch.is_autocast_enabled(kind)
-        sources = [*self.parameters(), *([*norm.parameters(), *norm.buffers()] if norm else [])]
-        versions = [(source.data_ptr(), source.is_inference() or source._version) for source in sources]
-        if self not in _ready or _ready[self][0] != versions:
-            _ready[self] = versions, {}
-        # One kernel for each mode, since a recorded CUDA graph goes on reading its own.
-        kernels, mode = _ready[self][1], (fused.suits(features), halved and torch.get_autocast_dtype(kind))
-        if mode not in kernels:
-            kernels[mode] = self._kernel(features, norm, settled=True)
-        return kernels[mode](features, add, relu)
-
-    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
-        _ready.pop(self, None)  # a weight made in inference mode has no version
-        super()._load_from_state_dict(*arguments, **options)
+        kernel = self.derived(partial(self._kernel, features, norm), features, *([norm] if norm else []))
+        return kernel(features, add, relu)
 
     def _kernel(self, features: Tensor, norm: nn.BatchNorm2d | None, settled: bool) -> Kernel:
         weight, bias = self._folded(norm)
@@ -79,9 +59,8 @@ class Conv(nn.Conv2d):
             bias = None if bias is None else F.pad(bias, (0, outputs))
             groups = features.shape[1] // weight.shape[1]
             return fused.Convolution(weight, bias, self._stride, self._padding, groups)
-        if settled and features.is_cuda and torch.is_autocast_enabled("cuda"):
-            weight = weight.to(torch.get_autocast_dtype("cuda"))
-        # Not read through `self`, which the kernel would then keep alive in `_ready`.
+        weight = as_multiplied(weight) if settled else weight
+        # Not read through `self`: see `derived`.
         stride, padding, groups = self._stride, self._padding, self.groups
 
         def kernel(features: Tensor, add: Tensor | None, relu: bool) -> Tensor:

@@ -9,14 +9,21 @@ from torch import Tensor, nn
 from gloam.model.convolution import Conv
 from gloam.model.ops import fused
 from gloam.model.ops.chance import uniform
+from gloam.model.settling import Settling, as_multiplied
 
 
-class Linear(nn.Linear):
+class Linear(Settling, nn.Linear):
     def forward(
         self, features: Tensor, activation: fused.Activation = "none", *, add: Tensor | None = None
     ) -> Tensor:
         """The product, then either an activation or a sum."""
-        return dense(features, self.weight, self.bias, activation, add)
+
+        def weight(settled: bool) -> Tensor:
+            if not settled:
+                return self.weight
+            return fused.laid_out(self.weight) if fused.suits(features) else as_multiplied(self.weight)
+
+        return dense(features, self.derived(weight, features), self.bias, activation, add)
 
 
 def dense(

@@ -16,6 +16,7 @@ Activation = Literal["none", "relu", "gelu"]
 _Geometry = tuple[tuple[int, int], tuple[int, int], tuple[int, int], int]
 
 _ops = torch.ops.mkldnn
+_USUAL_ROWS = 1024  # tokens or RoIs; the layout for this many serves any number
 _SCORES_AT_ONCE = 2**21  # 8 MB, which stays in the processor's cache
 _X86 = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 # PyTorch's attention multiplies through MKL, which on AMD keeps to 256-bit vectors. That costs nothing on
@@ -35,6 +36,11 @@ def linear(
     if add is not None:
         return _ops._linear_pointwise.binary(features, add, weight, bias, "add")
     return _ops._linear_pointwise(features, weight, bias, activation, [], "none" * (activation == "gelu"))
+
+
+def laid_out(weight: Tensor) -> Tensor:
+    """For `linear`, which would otherwise do this on every call."""
+    return _ops._reorder_linear_weight(weight, _USUAL_ROWS)
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
