@@ -14,7 +14,7 @@ from gloam.inference.batching import stack
 from gloam.inference.replays import Replays, _Graph
 from gloam.model.backbones.resnet import VARIANTS, ResNetBackbone
 from gloam.model.convolution import Conv
-from gloam.model.layers import Linear
+from gloam.model.layers import Linear, attend
 from gloam.model.ops import fused, winograd
 from tests.support import CPU, noise, small_model
 
@@ -91,12 +91,14 @@ def test_weights_survive_being_laid_out_for_other_sizes():
 
 @pytest.mark.skipif(not fused.suits(torch.ones(1)), reason="needs an x86 CPU")
 @pytest.mark.parametrize("tokens", [1, 7, 50])
+@torch.no_grad()
 def test_attention_equals_pytorchs(tokens, monkeypatch):
+    monkeypatch.setattr(fused, "ATTENDS_FASTER", True)
     monkeypatch.setattr(fused, "_SCORES_AT_ONCE", 400)  # so that the longest is cut into rows
     torch.manual_seed(tokens)
     parts = (3 * torch.randn(2, tokens, 3, 4, 16)).unbind(2)
     expected = F.scaled_dot_product_attention(*(part.transpose(1, 2) for part in parts)).transpose(1, 2)
-    torch.testing.assert_close(fused.attention(*parts), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(attend(*parts), expected, atol=1e-4, rtol=0)
 
 
 @torch.inference_mode()

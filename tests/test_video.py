@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import gloam
@@ -15,7 +17,7 @@ from gloam import GloamError
 from gloam.data.formats import open_dataset
 from gloam.inference import outputs
 from gloam.inference.detector import Detector
-from gloam.inference.engine import TorchEngine
+from gloam.inference.engine import RememberingEngine, TorchEngine
 from gloam.media.video import read_frames
 from tests.support import noise, number_of, numbered, save_image, save_video, small_model
 
@@ -119,6 +121,37 @@ def test_frames_are_drawn_beside_the_network_and_written_in_order(detector, monk
     gloam.detect(clip(length=9), model=detector, out="out")
     frames = read_frames(Path("out/pictures/clip.mp4"))
     assert [number_of(frame.pixels()) for frame in frames] == [*range(1, 10)]
+
+
+def test_a_failure_loses_none_of_the_frames_before_it(detector, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    predict, calls = detector.engine.predict, iter(range(100))
+
+    def out_of_memory_at_the_seventh(*request):
+        if next(calls) == 6:
+            raise GloamError("Out of memory.")
+        return predict(*request)
+
+    monkeypatch.setattr(detector.engine, "predict", out_of_memory_at_the_seventh)
+    with pytest.raises(GloamError, match=r"Out of memory.*so far"):
+        gloam.detect(clip(length=9), model=detector, out="out")
+    assert len(json.loads(Path("out/detections.json").read_text())["images"]) == 6
+    assert len(list(read_frames(Path("out/pictures/clip.mp4")))) == 6
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_stream_gives_every_result_before_its_sources_error(detector, monkeypatch, device):
+    def camera():
+        yield from 6 * [noise()]
+        raise OSError("unplugged")
+
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    monkeypatch.setattr(detector, "engine", RememberingEngine(detector.engine, 0, 1))
+    detector.engine.device = torch.device(device)  # only for the size of a batch
+    results = detector.stream(camera())
+    assert len([*itertools.islice(results, 6)]) == 6
+    with pytest.raises(OSError, match="unplugged"):
+        next(results)
 
 
 @pytest.mark.parametrize("share", [0.5, 0.8])

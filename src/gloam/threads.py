@@ -4,10 +4,27 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+@contextmanager
+def failing_last(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
+    """For a block that reads ahead: `items` end where they fail, and their error follows the block."""
+    failures: list[Exception] = []
+
+    def sound() -> Iterator[Item]:
+        try:
+            yield from items
+        except Exception as error:
+            failures.append(error)
+
+    yield sound()
+    if failures:
+        raise failures.pop()
 
 
 def prefetch(
@@ -16,8 +33,8 @@ def prefetch(
     """`map`, run a few items ahead in threads. Memory stays bounded, unlike `Executor.map`."""
     workers = min(8, workers or max(1, (os.cpu_count() or 1) // 2))
     pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for item in items:
+    with failing_last(items) as sound, ThreadPoolExecutor(workers) as pool:
+        for item in sound:
             pending.append(pool.submit(work, item))
             if len(pending) > workers:
                 yield pending.popleft().result()

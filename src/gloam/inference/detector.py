@@ -24,7 +24,7 @@ from gloam.media.images import ImageSource, is_image, read_image
 from gloam.media.video import Frame, check_stride, is_video, read_frames
 from gloam.model.htc import HTC
 from gloam.model.structures import Predictions
-from gloam.threads import prefetch
+from gloam.threads import failing_last, prefetch
 from gloam.weights.model_file import exported_file, load_model
 
 _ACCELERATOR_BATCH = 4
@@ -145,11 +145,12 @@ class Detector:
 
     def _each(self, prepared: Iterable[Prepared], score: float, masks: bool) -> Iterator[Detections]:
         batch_size = 1 if self.engine.device.type == "cpu" else _ACCELERATOR_BATCH
-        # Only pictures of one padded size share a batch, so that none changes another's result.
-        for _, alike in itertools.groupby(prepared, lambda item: [*map(padded, item.picture.shape[:2])]):
-            while batch := list(itertools.islice(alike, batch_size)):
-                found = self.engine.predict([item.picture for item in batch], score, masks)
-                yield from (self._detections(found, index, item) for index, item in enumerate(batch))
+        with failing_last(prepared) as sound:
+            # Only pictures of one padded size share a batch, so that none changes another's result.
+            for _, alike in itertools.groupby(sound, lambda item: [*map(padded, item.picture.shape[:2])]):
+                while batch := list(itertools.islice(alike, batch_size)):
+                    found = self.engine.predict([item.picture for item in batch], score, masks)
+                    yield from (self._detections(found, index, item) for index, item in enumerate(batch))
 
     def _check_request(self, score: float, masks: bool) -> None:
         if not 0 <= score <= 1:
