@@ -66,6 +66,7 @@ def test_laid_out_weights_follow_every_change_and_go_with_their_layer(make):
     changes = [
         lambda one: one.weight.mul_(2),
         lambda one: one.load_state_dict(make().state_dict(), assign=True),
+        lambda one: (one.train()(features), one.bias.data.add_(1), one.eval()),
         lambda one: (one.train()(features), one.weight.data.add_(0.01), one.eval()),
     ]
     for change in changes:

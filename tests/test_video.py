@@ -86,14 +86,14 @@ def test_odd_sizes_and_clashing_names(detector):
 
 
 def test_ctrl_c_leaves_valid_files(detector, monkeypatch):
-    draw = outputs.draw
+    predict, calls = detector.engine.predict, itertools.count(1)
 
-    def interrupted_draw(pixels, *others):
-        if number_of(pixels) == 4:
+    def interrupted_at_the_fourth(*request):
+        if next(calls) == 4:
             os.kill(os.getpid(), signal.SIGINT)
-        return draw(pixels, *others)
+        return predict(*request)
 
-    monkeypatch.setattr(outputs, "draw", interrupted_draw)
+    monkeypatch.setattr(detector.engine, "predict", interrupted_at_the_fourth)
     previous = signal.signal(
         signal.SIGINT, signal.default_int_handler
     )  # a background job starts with it ignored
@@ -102,9 +102,8 @@ def test_ctrl_c_leaves_valid_files(detector, monkeypatch):
             gloam.detect(clip(length=30), model=detector, out="out")
     finally:
         signal.signal(signal.SIGINT, previous)
-    written = len(json.loads(Path("out/detections.json").read_text())["images"])
-    assert 4 <= written < 15  # the frames that were waiting to be drawn are finished too
-    assert len(list(read_frames(Path("out/pictures/clip.mp4")))) == written
+    assert len(json.loads(Path("out/detections.json").read_text())["images"]) == 4
+    assert len(list(read_frames(Path("out/pictures/clip.mp4")))) == 4
 
 
 def test_frames_are_drawn_beside_the_network_and_written_in_order(detector, monkeypatch):
