@@ -13,8 +13,8 @@ import torch
 
 import gloam
 from gloam import GloamError
+from gloam.extras import library
 from gloam.inference.batching import resize, stack
-from gloam.inference.export.libraries import library
 from gloam.inference.export.resizing import Resizing
 from gloam.inference.export.runtimes import compile_openvino
 from gloam.media.images import read_image

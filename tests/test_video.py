@@ -44,7 +44,7 @@ def test_the_output_keeps_each_frames_time_and_is_fit_for_a_browser(detector):
     drawn = summary.folder / "pictures/clip.mp4"
     assert [(number_of(frame.pixels()), round(frame.seconds, 3)) for frame in read_frames(drawn)] == expected
     with av.open(str(drawn)) as container:
-        assert (container.streams[0].codec.name, container.streams[0].format.name) == ("h264", "yuv420p")
+        assert (container.streams[0].codec.name, container.streams[0].codec_context.format.name) == ("h264", "yuv420p")
     assert drawn.read_bytes().index(b"moov") < drawn.read_bytes().index(b"mdat")
 
 
@@ -116,14 +116,14 @@ def test_frames_are_drawn_beside_the_network_and_written_in_order(detector, monk
         return Image.fromarray(pixels)
 
     monkeypatch.setattr(outputs, "draw", first_finishes_late)
-    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 8)
     gloam.detect(clip(length=9), model=detector, out="out")
     frames = read_frames(Path("out/pictures/clip.mp4"))
     assert [number_of(frame.pixels()) for frame in frames] == [*range(1, 10)]
 
 
 def test_a_failure_loses_none_of_the_frames_before_it(detector, monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 16)
     predict, calls = detector.engine.predict, iter(range(100))
 
     def out_of_memory_at_the_seventh(*request):
@@ -144,7 +144,7 @@ def test_a_stream_gives_every_result_before_its_sources_error(detector, monkeypa
         yield from 6 * [noise()]
         raise OSError("unplugged")
 
-    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 16)
     monkeypatch.setattr(detector, "engine", RememberingEngine(detector.engine, 0, 1))
     detector.engine.device = torch.device(device)  # only for the size of a batch
     results = detector.stream(camera())

@@ -24,6 +24,7 @@ from gloam.weights.mmdet.tensors import renamed
 from tools import peer
 
 _ALL = 10**6
+_ROUNDING = 1e-5  # of a mask's probability in float32
 
 
 @dataclass
@@ -93,11 +94,15 @@ def _compare_image(settings, theirs, ours, path):
     )
     our_masks = ours.model.cascade.stage_masks(features, given)[0]
 
-    pasted = replace(
-        found, boxes=boxes, scores=scores, labels=labels, mask_grids=our_masks[:, -1].numpy()
-    ).masks
+    def pasted(shift):
+        grids = our_masks[:, -1].numpy() + shift
+        return replace(found, boxes=boxes, scores=scores, labels=labels, mask_grids=grids).masks
+
+    # A pixel whose probability is a half, to within rounding, may fall on either side.
+    their_pixels = expected.masks.numpy()
+    wrong = (pasted(-_ROUNDING) & ~their_pixels) | (their_pixels & ~pasted(_ROUNDING))
     solid = (boxes[:, 2:] > boxes[:, :2]).all(1)  # MMDetection paints a line for an empty box; gloam, nothing
-    pasted_error = (pasted != expected.masks.numpy())[solid].sum() / int(expected.masks.sum())
+    pasted_error = wrong[solid].sum() / int(their_pixels.sum())
     return alike.any(1), float((our_masks - their_masks).abs().max()), pasted_error
 
 

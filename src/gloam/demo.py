@@ -4,16 +4,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image, ImageOps
-from skimage import data
 
 from gloam.detections import Detections
+from gloam.extras import library
 from gloam.files import PathLike, output_folder
 from gloam.inference.detector import load
 from gloam.media.drawing import draw, save_picture
 from gloam.weather.challenges import challenged
 
 # scikit-image ships these: by NASA (public domain), Stefan van der Walt and Rachel Michetti (both CC0).
-_PHOTOS = {"astronaut": data.astronaut, "cat": data.chelsea, "coffee": data.coffee}
+_PHOTOS = {"astronaut": "astronaut", "cat": "chelsea", "coffee": "coffee"}
 _SHEET_NAME, _PHOTOS_NAME = "demo.jpg", "photos"
 _CELL = 480, 360
 
@@ -25,11 +25,12 @@ class Demo(NamedTuple):
 
 def demo(out: PathLike | None = None, device: str | None = None) -> Demo:
     """Also saves the nine pictures, for trying `gloam detect` on."""
+    photos = library("skimage.data")
     with output_folder(out, "demo", [_SHEET_NAME, _PHOTOS_NAME]) as folder:
         detector = load(device=device)
         sheet, found = Image.new("RGB", (3 * _CELL[0], len(_PHOTOS) * _CELL[1])), {}
         for row, (subject, photo) in enumerate(_PHOTOS.items()):
-            clean = photo()
+            clean = getattr(photos, photo)()
             versions = {
                 "clean": clean,
                 "dark": challenged(clean, "darkening", 4, 0),

@@ -39,7 +39,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, index: Any) -> "Detections":
+    def __getitem__(self, index: Any) -> Detections:
         """Selects by position, slice, list of positions or boolean array."""
         rows = np.atleast_1d(np.arange(len(self))[index])
         grids = None if self.mask_grids is None else self.mask_grids[rows]

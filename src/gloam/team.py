@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from gloam.errors import GloamError
 from gloam.wording import differences
@@ -17,7 +17,6 @@ from gloam.wording import differences
 if TYPE_CHECKING:
     import torch
 
-Item = TypeVar("Item")
 
 # One process may make masks for hours longer than another. Gradients wait only PyTorch's usual minutes.
 _PATIENCE = timedelta(days=1)
@@ -45,11 +44,11 @@ class Team:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+    def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         """This member's run of the items, which may be empty. Nothing is repeated to even the runs out."""
         return cut(items, self.size)[self.rank]
 
-    def gather(self, items: list[Item], leader_only: bool = False) -> list[Item]:
+    def gather[Item](self, items: list[Item], leader_only: bool = False) -> list[Item]:
         """Every member's items, in the order that `share` dealt them."""
         if self.size == 1:
             return items
@@ -61,14 +60,14 @@ class Team:
                 distributed.all_gather_object(runs, items, self.messages())
         return [item for run in runs for item in run]
 
-    def from_leader(self, make: Callable[[], Item]) -> Item:
+    def from_leader[Item](self, make: Callable[[], Item]) -> Item:
         made: list[Any] = [make() if self.leads else None]
         if self.size > 1:
             with _in_touch() as distributed:
                 distributed.broadcast_object_list(made, 0, self.messages())
         return made[0]
 
-    def summed(self, values: "torch.Tensor") -> "torch.Tensor":
+    def summed(self, values: torch.Tensor) -> torch.Tensor:
         if self.size == 1:
             return values
         from accelerate.utils import reduce
@@ -92,7 +91,7 @@ class Team:
 ALONE = Team()
 
 
-def cut(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
+def cut[Item](items: Sequence[Item], count: int) -> list[Sequence[Item]]:
     """`count` consecutive runs, the longer ones first."""
     size, longer = divmod(len(items), count)
     starts = [index * size + min(index, longer) for index in range(count + 1)]
@@ -100,7 +99,7 @@ def cut(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
 
 
 @contextmanager
-def joined(device: "torch.device") -> Iterator[tuple[Team, "torch.device"]]:
+def joined(device: torch.device) -> Iterator[tuple[Team, torch.device]]:
     """This process's team, and its own card where `device` is CUDA."""
     if not launched_together():
         yield ALONE, device
@@ -128,7 +127,7 @@ def joined(device: "torch.device") -> Iterator[tuple[Team, "torch.device"]]:
 
 
 @cache
-def _join(on_cpu: bool) -> tuple[Team, "torch.device"]:
+def _join(on_cpu: bool) -> tuple[Team, torch.device]:
     import torch
 
     # Imported later, these would keep the group as a default argument. Its threads would then outlive

@@ -5,14 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @contextmanager
-def failing_last(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
+def failing_last[Item](items: Iterable[Item]) -> Iterator[Iterator[Item]]:
     """For a block that reads ahead: `items` end where they fail, and their error follows the block."""
     failures: list[Exception] = []
 
@@ -27,11 +23,11 @@ def failing_last(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
         raise failures.pop()
 
 
-def prefetch(
+def prefetch[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Iterator[Result]:
     """`map`, run a few items ahead in threads. Memory stays bounded, unlike `Executor.map`."""
-    workers = min(8, workers or max(1, (os.cpu_count() or 1) // 2))
+    workers = min(8, workers or max(1, (os.process_cpu_count() or 1) // 2))
     pending: deque[Future[Result]] = deque()
     with failing_last(items) as sound, ThreadPoolExecutor(workers) as pool:
         for item in sound:

@@ -1,7 +1,5 @@
 """Scoring a model, or saved detections, on labelled images."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack

@@ -204,10 +204,10 @@ class Dataset:
             digest.update(repr((sample.digest, labels)).encode())
         return f"{len(self.samples)} images ({digest.hexdigest()[:12]})"
 
-    def having(self, samples: Iterable[Sample]) -> "Dataset":
+    def having(self, samples: Iterable[Sample]) -> Dataset:
         return replace(self, samples=tuple(samples))
 
-    def with_classes(self, classes: Sequence[str]) -> "Dataset":
+    def with_classes(self, classes: Sequence[str]) -> Dataset:
         """The same objects, labelled by their place among `classes`, which must hold all of these."""
         moved = {NO_CLASS: NO_CLASS} | {label: classes.index(name) for label, name in enumerate(self.classes)}
         return replace(self, classes=tuple(classes)).having(
@@ -219,5 +219,5 @@ class Dataset:
             for sample in self.samples
         )
 
-    def split(self, name: str | None) -> "Dataset":
+    def split(self, name: str | None) -> Dataset:
         return self.having(sample for sample in self.samples if sample.split == name)

@@ -20,7 +20,7 @@ class Exposure(NamedTuple):
     seed: int | None = None  # which drew that split
 
     @classmethod
-    def from_notes(cls, notes: Mapping[str, Any]) -> "Exposure":
+    def from_notes(cls, notes: Mapping[str, Any]) -> Exposure:
         trained_on, held_out = (frozenset(notes.get(name, ())) for name in ("trained_on", "held_out"))
         return cls(trained_on, held_out, notes.get("split_seed"))
 

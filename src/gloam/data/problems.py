@@ -61,7 +61,7 @@ class Problems:
     def unlabelled(self, image: Path, lack: str = "no label file", boxes: int = 0) -> None:
         self.add(Kind.UNLABELLED_IMAGE, image, f"{image} has {lack}, so it is left out. Add one.", boxes)
 
-    def fresh(self) -> "Problems":
+    def fresh(self) -> Problems:
         return Problems(self.tolerated, self.need_images)
 
     @contextmanager

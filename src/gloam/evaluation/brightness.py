@@ -53,7 +53,11 @@ def with_brightness(dataset: Dataset, team: Team = ALONE) -> Dataset:
 
     with closing(source):
         jobs = map(loader, progress(team.share(dataset.samples), "Measuring light"))
-        rows = [*zip(dataset.samples, team.gather([*prefetch(measured, jobs, os.cpu_count())]), strict=True)]
+        rows = [
+            *zip(
+                dataset.samples, team.gather([*prefetch(measured, jobs, os.process_cpu_count())]), strict=True
+            )
+        ]
     unreadable = [sample.path for sample, levels in rows if levels is None]
     if 0 < len(unreadable) < len(dataset.samples):
         log.warning(

@@ -21,7 +21,7 @@ class Ranking(NamedTuple):
     truth_image: np.ndarray  # (G,) of each object that counts
     truth_label: np.ndarray  # (G,)
 
-    def of_images(self, images: np.ndarray, total: int) -> "Ranking":
+    def of_images(self, images: np.ndarray, total: int) -> Ranking:
         """Only these of the `total` images, which are numbered afresh in the order given."""
         number = np.full(total, -1)
         number[images] = np.arange(len(images))
@@ -31,7 +31,7 @@ class Ranking(NamedTuple):
             found[kept], self.label[kept], self.outcome[:, kept], truth[counted], self.truth_label[counted]
         )
 
-    def of_label(self, label: int) -> "Ranking":
+    def of_label(self, label: int) -> Ranking:
         part, counted = slice(*np.searchsorted(self.label, [label, label + 1])), self.truth_label == label
         return Ranking(
             self.image[part],

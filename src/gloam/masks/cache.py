@@ -27,7 +27,7 @@ class MaskCache:
             stored = json.loads(path.read_bytes())
             check_version(path, stored["format_version"], FORMAT_VERSION)
             return {key: Guess(**guess) for key, guess in stored["masks"].items()}
-        except (FileNotFoundError, ValueError, KeyError, TypeError):  # absent or damaged: make them again
+        except FileNotFoundError, ValueError, KeyError, TypeError:  # absent or damaged: make them again
             return {}
 
     def write(self, digest: str, guesses: Mapping[str, Guess]) -> None:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Union
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
@@ -29,7 +29,7 @@ MOST_PIXELS = 178_956_970  # where Pillow stops by default
 _opening = threading.Lock()
 _OVERSHOOT = 0.25  # resampling rings a little past black and white
 
-ImageSource = Union[str, os.PathLike[str], Image.Image, np.ndarray, "Tensor"]
+type ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 
 
 def is_image(path: Path) -> bool:

@@ -1,7 +1,5 @@
 """Video files, read and written a frame at a time."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -68,7 +66,7 @@ class Frame(NamedTuple):
         return np.ascontiguousarray(upright_pixels(pixels, self.orientation))
 
 
-Frames = Generator[Frame, None, None]
+Frames = Generator[Frame]
 
 
 def is_video(path: Path) -> bool:
@@ -99,7 +97,9 @@ def read_frames(path: Path, stride: int = 1, past_damage: bool = False) -> Frame
     with _opened(path) as (container, stream):
         period, aspect = (
             1 / float(stream.guessed_rate or _USUAL_RATE),
-            stream.sample_aspect_ratio or Fraction(1),
+            Fraction(ratio.numerator, ratio.denominator)
+            if (ratio := stream.sample_aspect_ratio)
+            else Fraction(1),
         )
         start, seconds, number, damaged, turn = None, -period, 0, 0, 0
         for packet in container.demux(stream):
@@ -110,7 +110,7 @@ def read_frames(path: Path, stride: int = 1, past_damage: bool = False) -> Frame
                     raise
                 decoded, damaged = [], damaged + 1
             for coded in decoded:
-                stamp = seconds + period if coded.pts is None else coded.time
+                stamp = seconds + period if coded.time is None else coded.time
                 start = stamp if start is None else start
                 seconds = stamp - start if stamp - start > seconds else seconds + period
                 turn = turn or _orientation(coded)
@@ -153,7 +153,7 @@ def _opened(path: Path, **options: str) -> Iterator[tuple[InputContainer, VideoS
 
     try:
         # Absolute, or FFmpeg would take a name with a colon for a protocol.
-        with av.open(str(path.absolute()), options=options, metadata_errors="replace") as container:
+        with av.open(str(path.absolute()), options=options) as container:
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 raise GloamError(f"Cannot read {path} (it holds no video). Replace or remove the file.")
             yield container, container.streams.video[0]

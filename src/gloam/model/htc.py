@@ -46,7 +46,7 @@ class HTC(nn.Module):
     def device(self) -> torch.device:
         return self.mean.device
 
-    def place(self, device: torch.device) -> "HTC":
+    def place(self, device: torch.device) -> HTC:
         """Moves the model to `device`, in the channels-last layout that all its parts expect."""
         with memory_explained(device, "Close other programs, or use another --device."):
             return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

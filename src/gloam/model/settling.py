@@ -1,7 +1,7 @@
 """Keeping what a layer derives from its weights, for as long as they stay the same."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from gloam.model.ops import fused
 
-Derived = TypeVar("Derived")
-
 # Outside the modules, so that a model which has run can still be copied and pickled.
-_kept: WeakKeyDictionary["Settling", tuple[object, dict[object, Any]]] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[Settling, tuple[object, dict[object, Any]]] = WeakKeyDictionary()
 
 
 class Settling(nn.Module):
-    def derived(self, make: Callable[[bool], Derived], features: Tensor, *parts: nn.Module) -> Derived:
+    def derived[Derived](
+        self, make: Callable[[bool], Derived], features: Tensor, *parts: nn.Module
+    ) -> Derived:
         """`make(settled)`, which is kept in inference until a tensor of this layer or of `parts` changes.
 
         What it returns must not refer to the layer, which could then never be freed.

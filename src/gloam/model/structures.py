@@ -3,7 +3,7 @@
 Boxes are continuous x1, y1, x2, y2 in the pixels of the resized image.
 """
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -39,7 +39,7 @@ class Predictions(NamedTuple):
     valid: Tensor  # (B, D)
     masks: Tensor | None = None  # (B, D, 28, 28) probabilities over each box
 
-    def above(self, score: float) -> "Predictions":
+    def above(self, score: float) -> Predictions:
         return self._replace(valid=self.valid & (self.scores > score))
 
 
@@ -49,14 +49,11 @@ class Term(NamedTuple):
     total: Tensor
     among: Tensor  # how many anchors, RoIs or pixels it is the sum of
 
-    def times(self, weight: float) -> "Term":
+    def times(self, weight: float) -> Term:
         return self._replace(total=weight * self.total)
 
 
-Batch = TypeVar("Batch", Images, Targets, Predictions)
-
-
-def to_device(batch: Batch, device: torch.device) -> Batch:
+def to_device[Batch: (Images, Targets, Predictions)](batch: Batch, device: torch.device) -> Batch:
     def moved(tensor: Tensor) -> Tensor:
         upload = device.type == "cuda" and tensor.is_cpu
         return tensor.pin_memory().to(device, non_blocking=True) if upload else tensor.to(device)

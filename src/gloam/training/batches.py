@@ -35,7 +35,7 @@ class Room(NamedTuple):
     objects: int = 0
 
     @classmethod
-    def for_batch(cls, views: Sequence[View], config: ModelConfig) -> "Room":
+    def for_batch(cls, views: Sequence[View], config: ModelConfig) -> Room:
         widths, heights = zip(*(view.size(config) for view in views), strict=True)
         return cls(max(heights), max(widths), max(len(view.sample.instances) for view in views))
 

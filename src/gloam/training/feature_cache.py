@@ -63,7 +63,7 @@ class FeatureCache:
         path = self._path(picture, exact)
         try:
             return load(path.read_bytes())
-        except (FileNotFoundError, SafetensorError):
+        except FileNotFoundError, SafetensorError:
             entry = self._compute(picture, exact)
         self._store(path, save(entry))
         return entry

@@ -36,7 +36,7 @@ class Recipe:
     save_seconds: NonNegativeFloat = 300.0  # between saves of the run's state within an epoch
     cache_features: bool = False
 
-    def for_fine_tuning(self) -> "Recipe":
+    def for_fine_tuning(self) -> Recipe:
         """AdamW's steps stay full-sized where little is left to learn. SGD's shrink by themselves."""
         return replace(self, learning_rate=self.learning_rate / 4) if self.optimizer == "adamw" else self
 

@@ -67,7 +67,7 @@ class _QuietFile(logging.FileHandler):
 
 
 @contextmanager
-def open_run(out: PathLike | None, resume: bool) -> Iterator["RunFolder"]:
+def open_run(out: PathLike | None, resume: bool) -> Iterator[RunFolder]:
     """Without `out`, resuming means the run in runs/ that was touched last."""
     if out is None and resume:
         started = [folder for folder in RUNS.glob("train*/") if re.fullmatch(r"train(-\d+)?", folder.name)]

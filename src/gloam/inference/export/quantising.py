@@ -13,9 +13,9 @@ from gloam.console import log
 from gloam.data.formats import open_dataset
 from gloam.data.pixels import loaders
 from gloam.errors import GloamError
+from gloam.extras import library
 from gloam.files import PathLike
 from gloam.inference.batching import resize
-from gloam.inference.export.libraries import library
 from gloam.model.config import ModelConfig
 
 _CALIBRATION_IMAGES = 64

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from gloam.errors import GloamError
+from gloam.extras import library
 from gloam.files import check_version, sha256
-from gloam.inference.export.libraries import library
 from gloam.model.config import ModelConfig
 from gloam.model.structures import Predictions
 from gloam.weights.model_file import FORMAT_VERSION, HEADER_KEY

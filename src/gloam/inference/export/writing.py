@@ -7,8 +7,8 @@ from typing import Any
 from gloam.console import log
 from gloam.defaults import DEFAULT_MODEL
 from gloam.errors import GloamError
+from gloam.extras import library
 from gloam.files import PathLike, check_empty, new_file, new_folder, replacing, scratch_folder
-from gloam.inference.export.libraries import library
 from gloam.inference.export.quantising import calibration_pictures, quantised
 from gloam.weights.model_file import HEADER_KEY, XML_NAME, header_text, load_model
 

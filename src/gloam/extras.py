@@ -1,4 +1,4 @@
-"""The optional libraries that exports need, imported with their usage reports switched off."""
+"""The libraries of the optional extras, imported with their usage reports switched off."""
 
 import importlib
 import os
@@ -13,6 +13,7 @@ _EXTRAS = {
     "onnxruntime": "onnx",
     "openvino": "openvino",
     "nncf": "openvino",
+    "skimage.data": "demo",
 }
 
 
