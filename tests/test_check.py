@@ -82,7 +82,7 @@ def test_copies_across_splits_are_found_and_not_trained_on(tmp_path, scenes):
         (problem["kind"], problem["file"].rpartition("/")[2]) for problem in gloam.check(tmp_path)["problems"]
     ]
     assert found == [("identical images", "same.png"), ("near-identical images", "smaller.jpg")]
-    assert {one.path.stem for one in for_training(open_dataset(tmp_path), 0).train.samples} == set(
+    assert {one.path.stem for one in for_training([open_dataset(tmp_path)], 0).train.samples} == set(
         map(str, range(2, 12))
     )
 
@@ -91,7 +91,7 @@ def test_a_fixed_cameras_pictures_all_stay_in_training(tmp_path, notes):
     for number in range(10):
         save_image(tmp_path / f"{number}.png", noise() // 2 + number)
     save_coco(tmp_path / "labels.json", coco_content(10))
-    assert len(for_training(open_dataset(tmp_path), 0).train.samples) == 9
+    assert len(for_training([open_dataset(tmp_path)], 0).train.samples) == 9
     assert "fixed camera" in notes.text
 
 

@@ -42,7 +42,7 @@ def test_splits_go_by_sequence_and_conditions_by_name(tmp_path):
 
 
 def test_a_val_split_drawn_for_a_partial_download_keeps_sequences_whole(tmp_path):
-    train, val, _ = for_training(open_dataset(save_cure(tmp_path / "cure", ("01_01", "01_02", "02_03"))), 0)
+    train, val, _ = for_training([open_dataset(save_cure(tmp_path / "cure", ("01_01", "01_02", "02_03")))], 0)
     sequences = [Counter(one.name[:5] for one in part.samples) for part in (train, val)]
     assert [list(counts.values()) for counts in sequences] == [[60, 60], [60]]
 

@@ -4,12 +4,12 @@ import gloam
 from gloam import GloamError
 from gloam.data.coco.writing import write_labels
 from gloam.data.formats import open_dataset
-from gloam.weights.model_file import DEFAULT_FILE, load_model, save_thin_model
+from gloam.weights.model_file import load_model, save_thin_model
 from tests.support import noise, real_data, save_coco, save_image, small_model
 
 
 def test_it_fits_the_package():
-    assert DEFAULT_FILE.stat().st_size <= 20e6
+    assert gloam.models()["default"].file.stat().st_size <= 20e6
 
 
 def test_detect_needs_no_flags(tmp_path):
@@ -40,6 +40,6 @@ def test_another_backbone_file_is_refused(tmp_path, monkeypatch):
         gloam.load()
 
 
-def test_a_model_on_another_trunk_cannot_be_stored_thin(tmp_path):
-    with pytest.raises(GloamError, match="unchanged DINOv2"):
-        save_thin_model(small_model(), tmp_path / "thin", {})
+def test_only_dinov2_can_be_left_out_of_a_file(tmp_path):
+    with pytest.raises(GloamError, match="Only a model on DINOv2"):
+        save_thin_model(small_model(backbone="resnet50"), tmp_path / "thin", {})

@@ -11,7 +11,8 @@ from gloam.masks import labelling
 from gloam.masks.sam import Guess
 from gloam.media.images import read_image
 from gloam.model.structures import UNLABELLED
-from gloam.training.batches import Example, load_example, semantic_map
+from gloam.training.batches import semantic_map
+from gloam.training.examples import Example, Mask, load_example
 from gloam.training.views import View
 from tests.support import CPU, coco_content, noise, real_data, save_coco, small_model
 from tools.mask_quality import mask_ious
@@ -76,7 +77,7 @@ def test_plausibility(size, confidence, plausible):
 def test_semantic_map_leaves_a_maskless_box_unlabelled():
     mask = rle.decode(rectangle(0, 0, 16, 16))
     example = Example(
-        noise(), np.float32([[0, 0, 32, 32], [48, 32, 80, 60]]), [1, 0], [mask, None], np.zeros((0, 4))
+        noise(), np.float32([[0, 0, 32, 32], [48, 32, 80, 60]]), [1, 0], [Mask(mask), None], np.zeros((0, 4))
     )
     expected = [[1, 2, 2, 2, 2], [2] * 5, *[[2, 2, 2, UNLABELLED, UNLABELLED]] * 2]
     assert semantic_map(example, 16, background=2).tolist() == expected
@@ -90,7 +91,7 @@ def test_boxes_and_masks_are_resized_and_flipped_together(tmp_path, flipped):
         read_image(dataset.samples[0].path),
         small_model(short_side=120).config,
     )
-    rows, columns = example.masks[0].nonzero()
+    rows, columns = example.masks[0].bitmap.nonzero()
     bounds = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
     assert example.boxes[0].tolist() == bounds == ([90, 20, 150, 100] if flipped else [10, 20, 70, 100])
 

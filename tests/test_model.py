@@ -9,7 +9,8 @@ from gloam.hub import pretrained_file
 from gloam.model.backbones.vit import VisionTransformer, from_published
 from gloam.model.ops.shapes import fixed_shapes
 from gloam.model.structures import Candidates, to_device
-from gloam.training.batches import Example, collate
+from gloam.training.batches import collate
+from gloam.training.examples import Example, Mask
 from gloam.training.presets import PRESETS
 from gloam.weights.model_file import blank_model
 from tests.support import noise, small_model
@@ -32,7 +33,13 @@ def example(boxes=((8, 8, 40, 48), (44, 20, 76, 50)), masked=True, width=80):
         if masked:
             mask[y1 + 4 : y2, x1 : x2 - 4] = 1
     labels = [number % 2 for number in range(len(boxes))]
-    return Example(noise(width, 60), np.float32(boxes).reshape(-1, 4), labels, masks, NO_BOXES)
+    return Example(
+        noise(width, 60),
+        np.float32(boxes).reshape(-1, 4),
+        labels,
+        [Mask(one) if masked else None for one in masks],
+        NO_BOXES,
+    )
 
 
 def gradients_after_step(model, examples):
@@ -124,7 +131,7 @@ def test_dinov2_equals_transformers():
     from transformers import Dinov2Model
 
     theirs = Dinov2Model.from_pretrained("facebook/dinov2-small").eval()
-    ours = VisionTransformer(taps=(5, 12))
+    ours = VisionTransformer(384, taps=(5, 12))
     ours.load_state_dict(from_published(load_file(pretrained_file("facebook/dinov2-small"))))
     images = torch.randn(1, 3, 70, 98, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():

@@ -48,9 +48,12 @@ def test_iou_equals_torchvision(generator):
 
 @pytest.mark.usefixtures("_either_path")
 @pytest.mark.parametrize(("size", "subdivide"), [(7, 1), (14, 1), (7, 2)])
-def test_roi_align_and_its_gradient_equal_torchvision(generator, size, subdivide):
+@pytest.mark.parametrize("channels", [5, 220], ids=["narrow", "too wide for products"])
+def test_roi_align_and_its_gradient_equal_torchvision(generator, size, subdivide, channels):
     strides = (4, 8, 16)
-    maps = [torch.randn(2, 5, 256 // s, 384 // s, generator=generator, requires_grad=True) for s in strides]
+    maps = [
+        torch.randn(2, channels, 256 // s, 384 // s, generator=generator, requires_grad=True) for s in strides
+    ]
     awkward = [
         [0, 0, 384, 256],
         [10, 10, 10, 50],
@@ -59,7 +62,8 @@ def test_roi_align_and_its_gradient_equal_torchvision(generator, size, subdivide
         [-30, -30, 20, 20],
     ]
     boxes = torch.cat([random_boxes(60, 384, 256, generator), torch.tensor(awkward)])
-    image = torch.randint(2, (len(boxes),), generator=generator)
+    boxes = boxes[1:]
+    image = torch.arange(len(boxes)) // 32  # as many for each, as on an accelerator
     levels = (ops.box_area(boxes).sqrt() / 40 + 1e-6).log2().floor().clamp(0, 2).long()
     rois = torch.cat([image[:, None], boxes], 1)
     each = [
@@ -91,7 +95,7 @@ def _match(candidates, objects, crowds=((0, 0, 0, 0),), positive=0.7, negative=0
     candidates, objects, crowds = (
         torch.tensor([b], dtype=torch.float) for b in (candidates, objects, crowds)
     )
-    targets = Targets(objects, None, torch.ones(objects.shape[:2], dtype=bool), crowds, None, None, None)
+    targets = Targets(objects, None, torch.ones(objects.shape[:2], dtype=bool), crowds, *[None] * 4)
     everyone = torch.ones(candidates.shape[:2], dtype=bool)
     return Matches(
         *(f[0].tolist() for f in match(Candidates(candidates, everyone), targets, positive, negative))

@@ -19,19 +19,19 @@ def test_a_missing_val_split_is_seeded_announced_and_never_the_test_split(tmp_pa
     save_coco(tmp_path / "train/labels.json", coco_content(30))
     save_coco(tmp_path / "test/labels.json", coco_content(5), seed=100)
     dataset = open_dataset(tmp_path)
-    train, val, exposure = for_training(dataset, seed=0)
+    train, val, exposure = for_training([dataset], seed=0)
     assert "no val split" in notes.text
     assert (len(train.samples), len(val.samples)) == (27, 3)
     assert digests(train) | digests(val) == digests(dataset.split("train"))
-    assert for_training(dataset, seed=0).exposure == exposure != for_training(dataset, seed=1).exposure
+    assert for_training([dataset], seed=0).exposure == exposure != for_training([dataset], seed=1).exposure
     assert digests(for_scoring(dataset, "val", exposure)[1]) == digests(val)
     # Fine-tuning with another seed must not score on what the first run trained on.
-    assert digests(for_training(dataset, 1, exposure).val) == digests(val)
+    assert digests(for_training([dataset], 1, exposure).val) == digests(val)
 
 
 def test_a_val_score_leaves_out_what_the_model_was_trained_on(tmp_path, notes):
     dataset = open_dataset(save_coco(tmp_path / "instances_val2017.json", coco_content(10)))
-    train, val, exposure = for_training(dataset, seed=0)
+    train, val, exposure = for_training([dataset], seed=0)
     assert digests(for_scoring(dataset, None, exposure)[1]) == digests(val)
     assert "Leaving out 9 images" in notes.text
     with pytest.raises(GloamError, match="trained on every val image"):
@@ -53,7 +53,7 @@ def test_a_copy_of_a_val_image_is_named_and_not_trained_on(tmp_path, notes):
     save_coco(tmp_path / "train/labels.json", coco_content(3))
     save_coco(tmp_path / "val/labels.json", seed=100)
     shutil.copy(tmp_path / "val/0.png", tmp_path / "train/2.png")
-    assert [sample.name for sample in for_training(open_dataset(tmp_path), 0).train.samples] == [
+    assert [sample.name for sample in for_training([open_dataset(tmp_path)], 0).train.samples] == [
         "0.png",
         "1.png",
     ]
@@ -65,7 +65,7 @@ def test_a_copy_of_a_val_image_is_named_and_not_trained_on(tmp_path, notes):
 def test_a_folder_of_test_images_is_not_trained_on(tmp_path):
     save_coco(tmp_path / "test/labels.json")
     with pytest.raises(GloamError, match="only test"):
-        for_training(open_dataset(tmp_path), 0)
+        for_training([open_dataset(tmp_path)], 0)
 
 
 def test_data_without_splits_is_scored_whole(tmp_path):

@@ -8,7 +8,7 @@ from gloam import Detections, GloamError
 from gloam.data.formats import open_dataset
 from gloam.inference.tiling import merge, windows
 from gloam.media.images import read_image
-from gloam.training.batches import load_example
+from gloam.training.examples import load_example
 from gloam.training.presets import PRESETS
 from gloam.training.views import epoch_plan
 from tests.support import coco_content, noise, save_coco, save_image

@@ -6,7 +6,7 @@ import gloam
 from gloam import GloamError
 from gloam.data.formats import open_dataset
 from gloam.media.images import read_image
-from gloam.training.batches import load_example
+from gloam.training.examples import load_example
 from gloam.training.views import View
 from tests.support import noise, real_data, save_image, save_json, save_text, small_model, voc_xml
 

@@ -23,7 +23,6 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import gloam
-from gloam.weights.model_file import DEFAULT_FILE
 
 _SPARE_BYTES, _MOST_SECONDS = 1 << 30, 5
 _DEEP = "[" * 200_000 + "]" * 200_000
@@ -77,9 +76,9 @@ def _header(version=1, **config):
 
 
 def _model_with_nan():
-    tensors = load_file(DEFAULT_FILE)
+    tensors = load_file(gloam.models()["default"].file)
     next(iter(tensors.values())).fill_(torch.nan)
-    with safe_open(DEFAULT_FILE, "pt") as file:
+    with safe_open(gloam.models()["default"].file, "pt") as file:
         save_file(tensors, "model.safetensors", file.metadata())
     return "model.safetensors"
 
@@ -129,7 +128,7 @@ def cases(detector):
     return [
         (
             "A model file cut short",
-            lambda: _file("model.safetensors", DEFAULT_FILE.read_bytes()[:9_000_000]),
+            lambda: _file("model.safetensors", gloam.models()["default"].file.read_bytes()[:9_000_000]),
             load,
         ),
         ("Another program's safetensors", lambda: _model(None), load),

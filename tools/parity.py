@@ -18,7 +18,8 @@ from gloam.masks.labelling import with_masks
 from gloam.media.images import read_image
 from gloam.model.config import LossConfig
 from gloam.model.structures import Predictions
-from gloam.training.batches import collate, load_example, semantic_map
+from gloam.training.batches import collate, semantic_map
+from gloam.training.examples import load_example
 from gloam.training.views import View
 from gloam.weights.mmdet.tensors import renamed
 from tools import peer

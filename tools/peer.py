@@ -126,7 +126,7 @@ def train_batch(model, examples, semantic_maps):
         sample.gt_instances = InstanceData(
             bboxes=torch.tensor(example.boxes),
             labels=torch.tensor(example.labels, dtype=torch.long),
-            masks=BitmapMasks(example.masks, *shape),
+            masks=BitmapMasks([mask.bitmap for mask in example.masks], *shape),
         )
         sample.gt_sem_seg = PixelData(sem_seg=torch.tensor(semantic)[None].to(torch.uint8))
         inputs.append(torch.tensor(example.picture).flip(2).permute(2, 0, 1))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gloam.masks.export import make_masks
     from gloam.training.train import Run, train
     from gloam.weights.mmdet.convert import import_mmdet
+    from gloam.weights.packaged import models
 
 __all__ = [
     "Detections",
@@ -32,6 +33,7 @@ __all__ = [
     "import_mmdet",
     "load",
     "make_masks",
+    "models",
     "stress",
     "train",
 ]
@@ -51,6 +53,7 @@ _HOMES = {
     "import_mmdet": "weights.mmdet.convert",
     "load": "inference.detector",
     "make_masks": "masks.export",
+    "models": "weights.packaged",
     "stress": "analysis.stress",
     "train": "training.train",
 }

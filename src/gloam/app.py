@@ -78,7 +78,7 @@ def serve(detector: Detector, port: int | None, announce: Callable[[str], object
             "font_mono": ["ui-monospace", "monospace"],
         }  # none to fetch
         engine = RememberingEngine(detector.engine, _LEAST_SCORE, 4 * _MOST_FRAMES)
-        blocks = _layout(gradio, _Page(Detector(engine), Path(scratch)))
+        blocks = _layout(gradio, _Page(Detector(engine).at_size(detector.config.short_side), Path(scratch)))
         try:
             _, address, _ = blocks.launch(
                 server_name="127.0.0.1",

@@ -2,9 +2,12 @@
 
 from typing import Literal
 
-DEFAULT_MODEL = "default"  # stands for the packaged model wherever a path would
+DEFAULT_MODEL = "default"
 SCORE = 0.3
+LEAST_SIZE, MOST_SIZE = 32, 2048  # of --size
 
+MODEL_NAME, XML_NAME = "model.safetensors", "model.xml"
+HEADER_KEY = "gloam"  # in the metadata of a model file or an export
 DETECTIONS_NAME = "detections.json"
 CSV_NAME = "detections.csv"
 LABELS_NAME = "labels"

@@ -23,11 +23,11 @@ class Demo(NamedTuple):
     found: dict[str, Detections]
 
 
-def demo(out: PathLike | None = None, device: str | None = None) -> Demo:
+def demo(out: PathLike | None = None, size: int | None = None, device: str | None = None) -> Demo:
     """Also saves the nine pictures, for trying `gloam detect` on."""
     photos = library("skimage.data")
     with output_folder(out, "demo", [_SHEET_NAME, _PHOTOS_NAME]) as folder:
-        detector = load(device=device)
+        detector = load(size=size, device=device)
         sheet, found = Image.new("RGB", (3 * _CELL[0], len(_PHOTOS) * _CELL[1])), {}
         for row, (subject, photo) in enumerate(_PHOTOS.items()):
             clean = getattr(photos, photo)()

@@ -42,6 +42,14 @@ def decode(mask: Rle) -> np.ndarray:
     return np.ascontiguousarray(coco_mask.decode(dict(mask)))
 
 
+def at(mask: Rle, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """(rows, columns) of `decode`, in time that does not grow with the image."""
+    ends = np.cumsum(_unpack(mask["counts"]))  # of runs down the columns, which start with zeros
+    return (np.searchsorted(ends, columns[:, None] * mask["size"][0] + rows, "right").T % 2).astype(
+        np.uint8, "C"
+    )
+
+
 def area(mask: Rle) -> int:
     return int(coco_mask.area(dict(mask)))
 

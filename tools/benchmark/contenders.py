@@ -13,7 +13,8 @@ from gloam.defaults import SCORE
 from gloam.devices import inference_dtype, precision
 from gloam.media.images import read_image
 from gloam.model.config import ModelConfig
-from gloam.training.batches import load_example, semantic_map
+from gloam.training.batches import semantic_map
+from gloam.training.examples import load_example
 from gloam.training.feeding import Feeder
 from gloam.training.optimizer import Optimizer
 from gloam.training.presets import PRESETS

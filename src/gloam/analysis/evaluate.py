@@ -11,7 +11,7 @@ from gloam.data.conditions import with_conditions
 from gloam.data.formats import open_dataset
 from gloam.data.leaks import NO_EXPOSURE, Exposure
 from gloam.data.splits import for_scoring, split_note
-from gloam.defaults import DEFAULT_MODEL, DETECTIONS_NAME, METRICS_NAME, REPORT_NAME, Tile
+from gloam.defaults import DETECTIONS_NAME, METRICS_NAME, REPORT_NAME, Tile
 from gloam.errors import GloamError
 from gloam.evaluation.brightness import with_brightness
 from gloam.evaluation.matching import match
@@ -23,6 +23,7 @@ from gloam.interrupts import deferred_interrupt
 from gloam.report.evaluation import write_report
 from gloam.report.pages import short_path
 from gloam.team import ALONE, Team, joined
+from gloam.weights.packaged import packaged
 from gloam.wording import split_title
 
 if TYPE_CHECKING:
@@ -40,18 +41,20 @@ def evaluate(
     tile: Tile = None,
     stride: int = 1,
     out: PathLike | None = None,
+    size: int | None = None,
     device: str | None = None,
 ) -> Metrics:
     """COCO scores on one split. With `out`, also writes them, the report and a model's detections."""
     if model is not None and detections is not None:
         raise GloamError("Give either a model or a file of detections, not both.")
-    if detections is not None and tile:
-        raise GloamError("--tile is for a model, not for saved detections. Use it with 'gloam detect'.")
+    if detections is not None and (tile or size):
+        option = "--tile" if tile else "--size"
+        raise GloamError(f"{option} is for a model, not for saved detections. Use it with 'gloam detect'.")
     folder = None if out is None else Path(out)
     names = [METRICS_NAME, REPORT_NAME, MATCHES_NAME, *([] if detections else [DETECTIONS_NAME])]
     products = [new_file(folder / name) for name in names] if folder else []
     with ExitStack() as stack:
-        team, detector = (ALONE, None) if detections is not None else _detector(model, device, stack)
+        team, detector = (ALONE, None) if detections is not None else _detector(model, size, device, stack)
         whole = open_dataset(data, need_images=detections is None, stride=stride)
         if conditions is not None:
             whole = with_conditions(whole, Path(conditions))
@@ -62,7 +65,7 @@ def evaluate(
         elif detector:
             from gloam.evaluation.running import from_model
 
-            pairs, digest = shared_classes(detector.classes, whole, mapping), detector.engine.digest
+            pairs, digest = shared_classes(detector.classes, whole, mapping), detector.digest
             team.check_same(
                 lambda: {
                     "data": part.signature(),
@@ -81,6 +84,7 @@ def evaluate(
             return metrics
         options = [f"Its {ours} is scored as {theirs}." for ours, theirs in (mapping or {}).items()]
         options += ["It detects in tiles."] * bool(tile)
+        options += [f"It sees pictures with a short side of {size} px."] * bool(size)
         with deferred_interrupt(), all_or_none(products):
             if detections is None:
                 write_detections(folder / DETECTIONS_NAME, part, labels, results)
@@ -93,18 +97,18 @@ def evaluate(
 
 
 def _detector(
-    model: PathLike | Detector | None, device: str | None, stack: ExitStack
+    model: PathLike | Detector | None, size: int | None, device: str | None, stack: ExitStack
 ) -> tuple[Team, Detector]:
     # Saved detections are scored without PyTorch, which takes seconds to import.
     from gloam.inference.detector import Detector, device_for, load
 
     if isinstance(model, Detector):
-        return stack.enter_context(joined(model.engine.device))[0], model
+        return stack.enter_context(joined(model.engine.device))[0], model.at_size(size)
     team, where = stack.enter_context(joined(device_for(model, device)))
-    return team, load(model, device=str(where))
+    return team, load(model, size=size, device=str(where))
 
 
 def _title(source: PathLike | Detector | None) -> str:
-    if source is None or source == DEFAULT_MODEL:
-        return "gloam's default model"
-    return short_path(source) if isinstance(source, str | os.PathLike) else "A gloam model"
+    if source is not None and not isinstance(source, str | os.PathLike):
+        return "A gloam model"
+    return f"gloam's {known.name} model" if (known := packaged(source)) else short_path(source or "")

@@ -20,7 +20,7 @@ from gloam.evaluation.results import shared_classes
 from gloam.evaluation.running import as_results, prepared
 from gloam.evaluation.scores import measure
 from gloam.files import PathLike, check_version, new_file, read_json, write_json
-from gloam.inference.detector import Detector, Prepared, load
+from gloam.inference.detector import Detector, Prepared, as_detector
 from gloam.media.images import to_bytes
 from gloam.report.stress import CLEAN, Cell, Stress, write_stress
 from gloam.threads import prefetch
@@ -42,13 +42,14 @@ def stress(
     mapping: Mapping[str, str] | None = None,
     stride: int = 1,
     seed: int = 0,
+    size: int | None = None,
     device: str | None = None,
 ) -> Stress:
     """Scores a sample of `data` clean and under each challenge and level. The same call resumes it."""
     if seed < 0 or (images is not None and images < 1):
         raise GloamError("The seed must be 0 or more, and the number of images 1 or more.")
     folder, whole = Path(out), open_dataset(data, stride=stride)
-    detector = model if isinstance(model, Detector) else load(model, device=device)
+    detector = as_detector(model, size, device)
     exposure = Exposure.from_notes(detector.notes)
     name, part = for_scoring(whole, split, exposure)
     pairs = shared_classes(detector.classes, whole, mapping)
@@ -65,7 +66,7 @@ def stress(
         folder,
         {
             "format_version": FORMAT_VERSION,
-            "model": detector.engine.digest(),
+            "model": detector.digest(),
             "data": f"{sample.signature()}, classes {pairs}",
             "split": split_title(name, split_note(whole, name, exposure, stride)),
             "images": len(sample.samples),
@@ -102,7 +103,7 @@ def stress(
 def _affordable(detector: Detector) -> int:
     """How many images go through all 61 settings in about 15 minutes. A timing would not be repeatable."""
     config = detector.config
-    on_cpu = 20 if config.backbone == "dinov2-small" else 3
+    on_cpu = {"dinov2-small": 20, "dinov2-base": 8}.get(config.backbone, 3)
     return max(2, on_cpu * (1 if detector.engine.device.type == "cpu" else 20) // (5 if config.tile else 1))
 
 

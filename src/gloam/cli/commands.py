@@ -15,11 +15,14 @@ from gloam.cli.options import (
     Device,
     Folder,
     Model,
+    Size,
     Split,
     Stride,
     Tile,
     TileSize,
     class_map,
+    listed,
+    numbers,
     tiling,
 )
 from gloam.defaults import METRICS_NAME, REPORT_NAME, SCORE, MaskSource
@@ -57,11 +60,17 @@ def root(
 
 
 @app.command()
-def demo(out: Folder = None, device: Device = None) -> None:
+def demo(out: Folder = None, size: Size = None, device: Device = None) -> None:
     """Run the default model on real photos: clean, darkened and hazed."""
     from gloam.demo import demo as run_demo
 
-    print(summaries.of_demo(run_demo(out, device)))
+    print(summaries.of_demo(run_demo(out, size, device)))
+
+
+@app.command()
+def models() -> None:
+    """List the packaged models, with their classes, data, terms and scores."""
+    print("\n\n".join(map(summaries.of_model, gloam.models().values())))
 
 
 @app.command()
@@ -77,6 +86,7 @@ def detect(
     pictures: Annotated[bool, typer.Option(help="Draw the detections.")] = True,
     csv: Annotated[bool, typer.Option("--csv", help="Write detections.csv too.")] = False,
     yolo: Annotated[bool, typer.Option("--yolo", help="Write YOLO label files too.")] = False,
+    size: Size = None,
     device: Device = None,
 ) -> None:
     """Find objects, and write detections.json and pictures."""
@@ -91,6 +101,7 @@ def detect(
         pictures=pictures,
         csv=csv,
         yolo=yolo,
+        size=size,
         device=device,
     )
     print(summaries.of_detection(found))
@@ -102,9 +113,19 @@ def detect(
 
 @app.command()
 def train(
-    data: Data,
+    data: Annotated[
+        list[Path],
+        typer.Argument(metavar="DATA...", help="One data set or several; classes are joined by name."),
+    ],
+    classes: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Learn only these, in this order. [default: all]")
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(metavar="1,2", help="How often an epoch shows each DATA. [default: once]")
+    ] = None,
+    teacher: Annotated[str | None, typer.Option(help="Learn from this model too.")] = None,
     preset: Annotated[
-        str | None, typer.Option(help="fast, paper, paper-r50 or paper-r101. [default: fast]")
+        str | None, typer.Option(help="fast, large, paper, paper-r50 or paper-r101. [default: fast]")
     ] = None,
     out: Folder = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="[default: the preset's]")] = None,
@@ -112,7 +133,7 @@ def train(
         MaskSource, typer.Option(help="auto keeps the given masks and makes the rest with SAM 2.1.")
     ] = "auto",
     init: Annotated[
-        str | None, typer.Option(help="Fine-tune this model, or 'default' (non-commercial).")
+        str | None, typer.Option(help="Fine-tune this model, or one from 'gloam models', under its terms.")
     ] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of changes to the preset.")] = None,
     tile: Tile = None,
@@ -126,11 +147,15 @@ def train(
         int, typer.Option(min=1, help="Take each batch in this many parts: less memory, the same gradient.")
     ] = 1,
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Write TensorBoard logs too.")] = False,
+    size: Size = None,
     device: Device = None,
 ) -> None:
     """Train a detector from box labels."""
     run = gloam.train(
         data,
+        classes=listed(classes),
+        weights=numbers("--weights", weights),
+        teacher=teacher,
         preset=preset,
         out=out,
         epochs=epochs,
@@ -143,6 +168,7 @@ def train(
         resume=resume,
         accumulate=accumulate,
         tensorboard=tensorboard,
+        size=size,
         device=device,
     )
     if not is_follower():
@@ -163,6 +189,7 @@ def evaluate(
     tile_size: TileSize = None,
     stride: Stride = 1,
     out: Folder = None,
+    size: Size = None,
     device: Device = None,
 ) -> None:
     """Score a model or saved detections with COCO's AP, and report where it fails."""
@@ -179,6 +206,7 @@ def evaluate(
             tile=tiling(tile, tile_size),
             stride=stride,
             out=folder,
+            size=size,
             device=device,
         )
     if folder:
@@ -216,6 +244,7 @@ def stress(
     mapping: ClassMap = None,
     stride: Stride = 1,
     seed: int = 0,
+    size: Size = None,
     device: Device = None,
 ) -> None:
     """Score a model under twelve kinds of simulated trouble, at five levels. The same --out resumes."""
@@ -231,6 +260,7 @@ def stress(
             mapping=class_map(mapping),
             stride=stride,
             seed=seed,
+            size=size,
             device=device,
         )
     print(summaries.of_stress(result), f"Results are in {folder}", sep="\n\n")
@@ -242,13 +272,16 @@ def serve(
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="[default: the first free from 7860]")
     ] = None,
+    size: Size = None,
     device: Device = None,
 ) -> None:
     """Try a model in the browser, on this computer only."""
     from gloam.app import serve as run_server
 
     run_server(
-        gloam.load(model, device=device), port, lambda url: print(f"Open {url} (Ctrl-C stops it)", flush=True)
+        gloam.load(model, size=size, device=device),
+        port,
+        lambda url: print(f"Open {url} (Ctrl-C stops it)", flush=True),
     )
 
 
@@ -300,9 +333,10 @@ def export(
     int8: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Quantise to 8 bits, calibrating on this data.")
     ] = None,
+    size: Size = None,
 ) -> None:
     """Write a model as one graph, from a picture of any size to its detections."""
-    print(f"Wrote {gloam.export(model, to=to, out=out, masks=masks, int8=int8)}")
+    print(f"Wrote {gloam.export(model, to=to, out=out, masks=masks, int8=int8, size=size)}")
 
 
 @app.command("import")

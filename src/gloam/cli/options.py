@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gloam.defaults import LEAST_SIZE, MOST_SIZE
 from gloam.errors import GloamError
 
 Data = Annotated[
@@ -16,7 +17,17 @@ Data = Annotated[
 ]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. [default: the best one present]")]
 Model = Annotated[
-    str | None, typer.Option(help="A model file, run folder or export. [default: the ExDark model]")
+    str | None,
+    typer.Option(help="A name from 'gloam models', a model file, run folder or export. [default: default]"),
+]
+Size = Annotated[
+    int | None,
+    typer.Option(
+        metavar="PX",
+        min=LEAST_SIZE,
+        max=MOST_SIZE,
+        help="The short side that pictures are scaled to: less is faster. [default: the model's]",
+    ),
 ]
 Folder = Annotated[Path | None, typer.Option(help="Where to write. [default: a new folder in runs/]")]
 Stride = Annotated[int, typer.Option(min=1, help="Take one video frame in this many.")]
@@ -51,3 +62,14 @@ def tiling(tile: bool | None, size: int | None) -> bool | int | None:
     if tile is False and size is not None:
         raise GloamError("--tile-size has no use with --no-tile. Leave one of the two out.")
     return tile if size is None else size
+
+
+def listed(text: str | None) -> list[str] | None:
+    return None if text is None else [entry.strip() for entry in text.split(",")]
+
+
+def numbers(option: str, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(entry) for entry in text.split(",")]
+    except ValueError as error:
+        raise GloamError(f"{option} {text} is not a list of numbers. Write it as {option} 1,2.5.") from error

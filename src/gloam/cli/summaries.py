@@ -1,5 +1,6 @@
 """Results as text for the terminal."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,33 @@ if TYPE_CHECKING:
     from gloam.report.comparison import Comparison, Row
     from gloam.report.stress import Stress
     from gloam.training.train import Run
+    from gloam.weights.packaged import PackagedModel
 
 
 def of_run(run: Run) -> str:
     return f"{of_metrics(run.metrics)}\n\nModel (epoch {run.epoch}): {run.model}"
+
+
+def of_model(model: PackagedModel) -> str:
+    def figure(value: float, interval: Sequence[float]) -> str:
+        return f"{percent(value)} ({percent(interval[0])} to {percent(interval[1])})"
+
+    facts = {
+        "Classes": ", ".join(model.classes),
+        "Data": model.data,
+        "Terms": model.terms,
+        "Download": f"{model.download_bytes / 1e6:.0f} MB on first use ({model.backbone})",
+    }
+    for condition, score in model.scores.items():
+        facts[condition.capitalize()] = (
+            f"AP50:95 {figure(score['ap'], score['ap_interval'])}, "
+            f"AP50 {figure(score['ap50'], score['ap50_interval'])} on {score['split']} of {score['data']}"
+        )
+    lines = (
+        textwrap.fill(text, 110, initial_indent=f"  {name:<10}", subsequent_indent=" " * 12)
+        for name, text in facts.items()
+    )
+    return "\n".join([f"{model.name}: {model.purpose}", *lines])
 
 
 def of_metrics(metrics: Metrics) -> str:

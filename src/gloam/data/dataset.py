@@ -131,6 +131,15 @@ class Video:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """One of several data sets that are trained on together."""
+
+    name: str
+    labelled: frozenset[int]  # the classes that its labellers looked for
+    weight: float = 1.0  # how often an epoch shows each of its images
+
+
+@dataclass(frozen=True)
 class Sample:
     """One image, or one frame of a video, with its labels."""
 
@@ -145,6 +154,7 @@ class Sample:
     conditions: Mapping[str, str] = field(default_factory=dict)
     video: Video | None = None
     frame: int = 0  # of the video, from 1
+    origin: Origin | None = None
 
     @property
     def digest(self) -> str:
@@ -207,14 +217,16 @@ class Dataset:
     def having(self, samples: Iterable[Sample]) -> Dataset:
         return replace(self, samples=tuple(samples))
 
-    def with_classes(self, classes: Sequence[str]) -> Dataset:
-        """The same objects, labelled by their place among `classes`, which must hold all of these."""
-        moved = {NO_CLASS: NO_CLASS} | {label: classes.index(name) for label, name in enumerate(self.classes)}
+    def with_classes(self, classes: Sequence[str], pairs: Mapping[int, int] | None = None) -> Dataset:
+        """`pairs` gives each label's place among `classes`, by default by name. Other objects are dropped."""
+        pairs = pairs or {label: classes.index(name) for label, name in enumerate(self.classes)}
         return replace(self, classes=tuple(classes)).having(
             replace(
                 sample,
-                instances=tuple(replace(one, label=moved[one.label]) for one in sample.instances),
-                categories={key: moved[label] for key, label in sample.categories.items()},
+                instances=tuple(
+                    replace(one, label=pairs[one.label]) for one in sample.instances if one.label in pairs
+                ),
+                categories={key: pairs.get(label, NO_CLASS) for key, label in sample.categories.items()},
             )
             for sample in self.samples
         )

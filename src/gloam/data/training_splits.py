@@ -1,6 +1,7 @@
 """Which images are trained on, and which are held back to score the training."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gloam.console import log
@@ -24,32 +25,71 @@ class TrainingSplits(NamedTuple):
 
 
 def for_training(
-    dataset: Dataset, seed: int, earlier: Exposure = NO_EXPOSURE, drop_lookalikes: bool = True
+    sets: Sequence[Dataset], seed: int, earlier: Exposure = NO_EXPOSURE, drop_lookalikes: bool = True
 ) -> TrainingSplits:
-    """Test images are in neither part, and no file is in both. `earlier` is the --init model's."""
+    """Of sets with the same classes. `earlier` is what the --init model and the teacher have met.
+
+    Test images are in neither part, and no train image is a copy of any set's val or test image.
+    """
+    trains, vals, tests, drawn = zip(*(_divided(dataset, seed, earlier) for dataset in sets), strict=True)
+    train, val, test = (_together(parts) for parts in (trains, vals, tests))
+    scored = _together([val, test])
+    if len(sets) > 1 and (twins := copied(train, scored)).samples:
+        _, train = partition(train, {sample.fingerprint for sample in twins.samples})
+        log.warning(
+            "Not training on %d images that another set has in val or test: %s",
+            *(len(twins.samples), names_of(twins)),
+        )
+    if drop_lookalikes:
+        train = without_lookalikes(train, scored.samples)
+    held_out = frozenset[str]().union(*drawn)
+    vals = tuple(_unseen(part, earlier) for part in vals)
+    for dataset, own_val in zip(sets, vals, strict=True):
+        own_train = [sample for sample in train.samples if sample.origin == dataset.samples[0].origin]
+        for name, samples in (("train", own_train), ("val", own_val.samples)):
+            if not any(map(_has_objects, samples)):
+                raise GloamError(
+                    f"The {name} split of {dataset.source} has no usable boxes. Label some objects in it."
+                )
+    trained_on = earlier.trained_on | {sample.fingerprint for sample in train.samples}
+    return TrainingSplits(train, _together(vals), Exposure(trained_on, held_out, seed if held_out else None))
+
+
+class _Divided(NamedTuple):
+    train: Dataset
+    val: Dataset
+    test: Dataset
+    held_out: frozenset[str]  # the val split, if it had to be drawn
+
+
+def _divided(dataset: Dataset, seed: int, earlier: Exposure) -> _Divided:
     train, val = _given_splits(dataset)
     held_out: frozenset[str] = frozenset()
     if not val.samples:
         held_out = _hold_out(train, seed, earlier.trained_on)
         val, train = partition(train, held_out)
         log.warning(
-            "The data has no val split: holding out %d train images (seed %d)", len(val.samples), seed
+            "%s has no val split: holding out %d train images (seed %d)",
+            dataset.source,
+            len(val.samples),
+            seed,
         )
-    if drop_lookalikes:
-        test = () if "test" in train.splits else dataset.split("test").samples
-        train = without_lookalikes(train, [*val.samples, *test])
+    test = dataset.having(()) if "test" in train.splits else dataset.split("test")
+    return _Divided(train, val, test, held_out)
+
+
+def _together(parts: Sequence[Dataset]) -> Dataset:
+    return parts[0].having(sample for part in parts for sample in part.samples)
+
+
+def _unseen(val: Dataset, earlier: Exposure) -> Dataset:
     seen, unseen = partition(val, earlier.trained_on)
     if seen.samples:
         outcome = "are left out" if unseen.samples else "will flatter its scores"
-        log.warning("%d val images trained the --init model, and %s", len(seen.samples), outcome)
-        val = unseen if unseen.samples else val
-    for name, part in (("train", train), ("val", val)):
-        if not any(map(_has_objects, part.samples)):
-            raise GloamError(
-                f"The {name} split of {dataset.source} has no usable boxes. Label some objects in it."
-            )
-    trained_on = earlier.trained_on | {sample.fingerprint for sample in train.samples}
-    return TrainingSplits(train, val, Exposure(trained_on, held_out, seed if held_out else None))
+        log.warning(
+            "%d val images trained the --init model or the teacher, and %s", len(seen.samples), outcome
+        )
+    return unseen if unseen.samples else val
 
 
 def _given_splits(dataset: Dataset) -> tuple[Dataset, Dataset]:

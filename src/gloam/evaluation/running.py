@@ -35,6 +35,9 @@ def from_model(
     )
     own = team.share(dataset.samples)
     stream = detector.run(prepared(detector, own, tile), config.least_score, masks)
-    return team.gather(
-        [as_results(found, pairs) for found in progress(stream, "Scoring", total=len(own))], leader_only=True
-    )
+    results = []
+    for sample, found in zip(own, progress(stream, "Scoring", total=len(own)), strict=True):
+        # An object of a class that the image's labellers passed over is no false alarm.
+        scored = {a: b for a, b in pairs.items() if sample.origin is None or b in sample.origin.labelled}
+        results.append(as_results(found, scored))
+    return team.gather(results, leader_only=True)

@@ -1,5 +1,6 @@
 """The object that users call on pictures."""
 
+import copy
 import itertools
 import os
 from collections import deque
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 import torch
 
-from gloam.defaults import DEFAULT_MODEL, SCORE, Tile
+from gloam.defaults import SCORE, Tile
 from gloam.detections import Detections
 from gloam.devices import choose_device
 from gloam.errors import GloamError
@@ -53,6 +54,24 @@ class Detector:
         self.engine.replays = None  # a graph would go on reading weights that the caller may now replace
         return self.engine.model
 
+    def digest(self) -> str:
+        """Tells this model, at this size, from any other."""
+        resized = self.config.short_side != self.engine.config.short_side
+        return self.engine.digest() + f" at {self.config.short_side} px" * resized
+
+    def at_size(self, size: int | None) -> Detector:
+        """The same model, seeing pictures with a short side of `size` px."""
+        if size is None or size == self.config.short_side:
+            return self
+        if isinstance(self.engine, ExportedEngine):
+            raise GloamError(
+                f"This export works at {self.config.short_side} px alone. Leave out --size, or export the "
+                "model again with it."
+            )
+        sized = copy.copy(self)
+        sized.config = self.engine.config.at_size(size)
+        return sized
+
     @overload
     def __call__(
         self,
@@ -61,11 +80,18 @@ class Detector:
         score: float = ...,
         masks: bool = ...,
         tile: Tile = ...,
+        size: int | None = ...,
     ) -> list[Detections]: ...
 
     @overload
     def __call__(
-        self, source: ImageSource, *, score: float = ..., masks: bool = ..., tile: Tile = ...
+        self,
+        source: ImageSource,
+        *,
+        score: float = ...,
+        masks: bool = ...,
+        tile: Tile = ...,
+        size: int | None = ...,
     ) -> Detections: ...
 
     def __call__(
@@ -75,8 +101,11 @@ class Detector:
         score: float = SCORE,
         masks: bool = False,
         tile: Tile = None,
+        size: int | None = None,
     ) -> Detections | list[Detections]:
         """The objects that score above `score`: one result for a picture, a list for a list."""
+        if size is not None:
+            return self.at_size(size)(source, score=score, masks=masks, tile=tile)
         if isinstance(source, list | tuple):
             return list(self.stream(source, score=score, masks=masks, tile=tile))
         if isinstance(source, str | os.PathLike) and is_video(Path(source)):
@@ -91,8 +120,11 @@ class Detector:
         masks: bool = False,
         tile: Tile = None,
         stride: int = 1,
+        size: int | None = None,
     ) -> Iterator[Detections]:
         """One result for each picture, or each frame of a video file, decoding a few pictures ahead."""
+        if size is not None:
+            return self.at_size(size).stream(sources, score=score, masks=masks, tile=tile, stride=stride)
         check_stride(stride)
         if isinstance(sources, str | os.PathLike):
             if Path(sources).is_dir():
@@ -176,14 +208,18 @@ class Detector:
         )
 
 
-def load(model: PathLike | None = None, *, device: str | None = None) -> Detector:
-    """Opens a model file, a run folder's model, an export or, by default, the packaged ExDark model."""
+def load(model: PathLike | None = None, *, size: int | None = None, device: str | None = None) -> Detector:
+    """Opens a packaged model by name (by default `default`), a model file, a run folder or an export."""
     where = device_for(model, device)
     if file := exported_file(model):
         engine = ExportedEngine(file)
-        return Detector(engine, engine.notes)
-    stored = load_model(DEFAULT_MODEL if model is None else model)
-    return Detector(TorchEngine(stored.model.place(where), replay=True), stored.notes)
+        return Detector(engine, engine.notes).at_size(size)
+    stored = load_model(model)
+    return Detector(TorchEngine(stored.model.place(where), replay=True), stored.notes).at_size(size)
+
+
+def as_detector(model: PathLike | Detector | None, size: int | None, device: str | None) -> Detector:
+    return model.at_size(size) if isinstance(model, Detector) else load(model, size=size, device=device)
 
 
 def device_for(model: PathLike | None, name: str | None) -> torch.device:

@@ -16,7 +16,7 @@ from gloam.defaults import CSV_NAME, DETECTIONS_NAME, LABELS_NAME, PICTURES_NAME
 from gloam.errors import GloamError
 from gloam.files import PathLike, output_folder
 from gloam.inference import outputs
-from gloam.inference.detector import Detector, Prepared, load
+from gloam.inference.detector import Detector, Prepared, as_detector
 from gloam.inference.outputs import Output, Result
 from gloam.inference.sources import Shot, named_files, shots
 from gloam.interrupts import deferred_interrupt
@@ -51,6 +51,7 @@ def detect(
     csv: bool = False,
     yolo: bool = False,
     edit: Callable[[np.ndarray], np.ndarray] | None = None,
+    size: int | None = None,
     device: str | None = None,
 ) -> DetectionSummary:
     """Writes detections.json and pictures for images, videos and folders. Unreadable files are skipped.
@@ -61,7 +62,7 @@ def detect(
     names = named_files([sources] if isinstance(sources, str | os.PathLike) else sources)
     products = [DETECTIONS_NAME, PICTURES_NAME, *[CSV_NAME] * csv, *[LABELS_NAME] * yolo]
     with output_folder(out, "detect", products) as folder:
-        detector = model if isinstance(model, Detector) else load(model, device=device)
+        detector = as_detector(model, size, device)
         summary = DetectionSummary(folder)
         results = _Job(detector, names, stride, tile, edit, pictures, summary).results(score, masks)
         first = list(itertools.islice(results, 1))  # so that a job which fails at once leaves no file

@@ -12,6 +12,7 @@ from gloam.model.ops.nms import survivors, voted
 from gloam.model.ops.shapes import Packing, best, gather_rows
 from gloam.model.roi_features import RoiFeatures
 from gloam.model.structures import UNLABELLED, Candidates, Predictions, Targets, Term
+from gloam.model.teaching import stage_imitation
 
 # The best (RoI, class) pairs that enter the last NMS, for each detection that may leave it.
 _PAIRS_PER_DETECTION = 40
@@ -77,6 +78,7 @@ class Cascade(nn.Module):
         sizes: Tensor,
         targets: Targets,
         config: LossConfig,
+        teacher: tuple[Cascade, RoiFeatures] | None = None,
     ) -> dict[str, Term]:
         losses: dict[str, Term] = {}
         bitmaps = targets.masks[:, None].float()
@@ -85,7 +87,11 @@ class Cascade(nn.Module):
             columns, drawn = sample(matches, config.rois, config.positive_rois)
             rois = Candidates(gather_rows(boxes, columns), drawn.positive | drawn.negative)
             outputs = stage(features, rois)
-            parts = stage.losses(rois, outputs, drawn, targets, config.box_beta)
+            parts = stage.losses(rois, outputs, drawn, targets, config)
+            if teacher:
+                with torch.no_grad():
+                    taught = teacher[0].box_stages[index](teacher[1], rois)
+                parts["teacher"] = stage_imitation(outputs, taught, rois, config)
 
             # True boxes are dropped here because every draw adds them afresh.
             was_proposal = columns >= targets.boxes.shape[1]
@@ -123,7 +129,9 @@ class Cascade(nn.Module):
         for stage in stages[1 : index + 1]:
             hidden = stage(pooled, hidden)
         logits = stages[index].mask_logits(hidden, labels)
-        return mask_loss(logits, boxes, bitmaps, rows, packing.pack(drawn.positive))
+        corner, zoom = targets.mask_frames[rows].split(2, 1)
+        in_bitmap = (boxes - corner.repeat(1, 2)) * zoom.repeat(1, 2)
+        return mask_loss(logits, in_bitmap, bitmaps, rows, packing.pack(drawn.positive))
 
     # A ModuleList forgets the type of its members.
     def _box_stages(self) -> list[BoxStage]:

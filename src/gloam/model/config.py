@@ -1,17 +1,31 @@
 """What defines a model. The defaults are the published HTC's."""
 
-from typing import Annotated, Literal
+from dataclasses import replace
+from numbers import Integral
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, StrictBool
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    StrictBool,
+)
 from pydantic.dataclasses import dataclass
 
+from gloam.defaults import LEAST_SIZE, MOST_SIZE
+from gloam.errors import GloamError
+
+_LONGEST_SIDE = 8192
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Side = Annotated[int, Field(ge=32, le=8192)]
+Side = Annotated[int, Field(ge=LEAST_SIZE, le=_LONGEST_SIDE)]
 
 BackboneName = Literal[
-    "dinov2-small", "resnet50", "resnet101", "resnet152", "resnext50-32x4d", "resnext101-32x4d",
-    "resnext101-64x4d",
+    "dinov2-small", "dinov2-base", "resnet50", "resnet101", "resnet152", "resnext50-32x4d",
+    "resnext101-32x4d", "resnext101-64x4d",
 ]  # fmt: skip
 
 # For each cascade stage: the IoU that makes a RoI positive, its weight in the loss, and the units of
@@ -41,10 +55,13 @@ class ModelConfig:
     pixel_mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
     pixel_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (58.395, 57.12, 57.375)
 
+    windowed: bool = False  # two in three of DINOv2's blocks attend within quarters of the picture
     feature_dropout: Fraction = 0.1  # the share of DINOv2's channels hidden from each training image
     channels: PositiveInt = 256
     anchor_scales: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (8.0,)
     anchor_ratios: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.5, 1.0, 2.0)
+    # For each class, which of an anchor's objectness scores stands for it. Empty: one stands for all.
+    class_groups: tuple[NonNegativeInt, ...] = ()
     finest_roi: PositiveFloat = 56.0  # RoIs under twice this side are pooled from the finest level
     box_channels: PositiveInt = 1024
 
@@ -63,6 +80,18 @@ class ModelConfig:
     voting_iou: Fraction | None = None  # each detection becomes the mean of the boxes this close to it
     most_detections: PositiveInt = 100
 
+    def at_size(self, size: int | None) -> Self:
+        """With that short side, and the longest side in proportion."""
+        if size is None:
+            return self
+        if not (isinstance(size, Integral) and LEAST_SIZE <= size <= MOST_SIZE):
+            raise GloamError(
+                f"--size is a picture's short side, from {LEAST_SIZE} to {MOST_SIZE} px, not {size!r}. For "
+                "small objects in large pictures, use --tile."
+            )
+        long_side = min(round(self.long_side * size / self.short_side), _LONGEST_SIDE)
+        return replace(self, short_side=int(size), long_side=long_side)
+
 
 @dataclass(frozen=True, config=STRICT)
 class LossConfig:
@@ -79,5 +108,8 @@ class LossConfig:
     positive_rois: PositiveInt = 128
     mask_rois: PositiveInt = 128
     box_beta: PositiveFloat = 1.0
+    overlap_weight: NonNegativeFloat = 0.0  # of 1 - GIoU, beside the loss on a box's deltas
+    overlap_scores: bool = False  # an object's score is taught to be its box's IoU, and not 1
     mask_weight: PositiveFloat = 1.0
     semantic_weight: PositiveFloat = 0.2
+    teacher_weight: PositiveFloat = 1.0  # of all that is learned from a teacher, if there is one

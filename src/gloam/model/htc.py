@@ -14,6 +14,7 @@ from gloam.model.pyramid import Pyramid
 from gloam.model.roi_features import RoiFeatures
 from gloam.model.semantic import FUSION_LEVEL, SemanticBranch
 from gloam.model.structures import Images, Predictions, Targets, Term
+from gloam.model.teaching import feature_imitation
 
 
 class HTC(nn.Module):
@@ -31,7 +32,7 @@ class HTC(nn.Module):
         self.strides = (*self.backbone.strides, 2 * self.backbone.strides[-1])
         self.semantic_stride = self.strides[FUSION_LEVEL]
         self.pyramid = Pyramid(self.backbone.channels, config.channels)
-        self.rpn = ProposalNetwork(config, self.strides)
+        self.rpn = ProposalNetwork(config, self.strides, len(classes))
         self.cascade = Cascade(config, len(classes))
         self.semantic: SemanticBranch | None = None
         if config.semantic_branch:
@@ -70,7 +71,10 @@ class HTC(nn.Module):
         terms = self.loss_terms(images, targets, config)
         return {name: total / among.clamp(min=1) for name, (total, among) in terms.items()}
 
-    def loss_terms(self, images: Images, targets: Targets, config: LossConfig) -> dict[str, Term]:
+    def loss_terms(
+        self, images: Images, targets: Targets, config: LossConfig, teacher: HTC | None = None
+    ) -> dict[str, Term]:
+        """A `teacher` has the same classes, and pyramid levels of the same shapes."""
         levels = self._levels(images)
         scored = self.rpn(levels)
         losses = self.rpn.losses(scored, images.sizes, targets, config)
@@ -78,12 +82,19 @@ class HTC(nn.Module):
         hidden = None
         if self.semantic:
             hidden = self.semantic(levels)
-            losses["semantic"] = self.semantic.loss(hidden, targets.semantic).times(config.semantic_weight)
+            losses["semantic"] = self.semantic.loss(hidden, targets).times(config.semantic_weight)
         features = self._roi_features(levels, hidden)
-        return losses | self.cascade.losses(features, proposals, images.sizes, targets, config)
+        guide = None
+        if teacher:
+            with torch.no_grad():
+                taught = teacher._levels(images._replace(frozen=None))
+                hidden = teacher.semantic(taught) if teacher.semantic else None
+                guide = teacher.cascade, teacher._roi_features(taught, hidden)
+            losses["teacher.features"] = feature_imitation(levels[:-1], taught[:-1], config)
+        return losses | self.cascade.losses(features, proposals, images.sizes, targets, config, guide)
 
     def frozen_features(self, images: Images) -> Tensor:
-        """The output of the part that training never changes, which may be kept as `Images.frozen`."""
+        """The output of the part that most recipes freeze, which may then be kept as `Images.frozen`."""
         return self.backbone.frozen_features(self._normalised(images))
 
     def _levels(self, images: Images) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Small layers that several parts use."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
 
 import torch
@@ -73,6 +74,19 @@ def initialise(
         nn.init.normal_(layer.weight, std=init)
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
+
+
+class FirstConv(nn.Conv2d):
+    def forward(self, pixels: Tensor) -> Tensor:
+        with whole_pixels(pixels):
+            return super().forward(pixels)
+
+
+def whole_pixels(pixels: Tensor) -> AbstractContextManager[object]:
+    """No mixed precision: in 16 bits, a 12-bit camera's darkest levels would merge on their way in."""
+    kind = pixels.device.type
+    mixed = kind != "meta" and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if mixed else nullcontext()
 
 
 class ConvStack(nn.ModuleList):

@@ -40,7 +40,7 @@ class MaskStage(nn.Module):
 
 
 def mask_loss(logits: Tensor, boxes: Tensor, bitmaps: Tensor, rows: Tensor, valid: Tensor) -> Term:
-    """Cross-entropy of (N, 28, 28) logits against (N,) rows of (M, 1, H, W) bitmaps, cut to `boxes`."""
+    """Cross-entropy of (N, 28, 28) logits against (N,) rows of (M, 1, h, w) bitmaps, cut to `boxes`."""
     rois = torch.cat([rows[:, None].to(boxes.dtype), boxes], 1) * valid[:, None]
     goals = roi_align(bitmaps, rois, MASK_SIZE, stride=1)[:, 0] >= 0.5
     wrong = F.binary_cross_entropy_with_logits(logits, goals.float(), reduction="none").mean((1, 2))

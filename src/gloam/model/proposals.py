@@ -23,27 +23,41 @@ class AnchorScores(NamedTuple):
     """One pyramid level. Its A anchors are ordered by row, column, ratio, then scale."""
 
     anchors: Tensor  # (B, A, 4)
-    logits: Tensor  # (B, A)
+    logits: Tensor  # (B, A, class groups)
     deltas: Tensor  # (B, A, 4)
 
 
 class ProposalNetwork(nn.Module):
-    unit_anchors: Tensor
+    """With several class groups, an anchor has a score for each, and is proposed by its highest.
 
-    def __init__(self, config: ModelConfig, strides: Sequence[int]) -> None:
+    An image then teaches "nothing here" only to the groups that its labellers looked for.
+    """
+
+    unit_anchors: Tensor
+    group_of_class: Tensor
+    class_of_group: Tensor  # one for each, since a group's classes are labelled together
+
+    def __init__(self, config: ModelConfig, strides: Sequence[int], classes: int) -> None:
         super().__init__()
         self.strides, self.nms = strides, config.proposal_nms
         self.register_buffer("unit_anchors", _unit_anchors(config), persistent=False)
+        groups = config.class_groups or (0,) * classes
+        self.groups = max(groups, default=0) + 1
+        members = [groups.index(group) for group in sorted(set(groups))]
+        for name, values in (("group_of_class", groups), ("class_of_group", members)):
+            self.register_buffer(name, torch.tensor(values, device="cpu"), persistent=False)
         self.hidden = conv(config.channels, config.channels, 3, 0.01)
-        self.objectness = conv(config.channels, len(self.unit_anchors), 1, 0.01)
+        self.objectness = conv(config.channels, len(self.unit_anchors) * self.groups, 1, 0.01)
         self.deltas = conv(config.channels, 4 * len(self.unit_anchors), 1, 0.01)
 
     def forward(self, levels: Sequence[Tensor]) -> list[AnchorScores]:
         scored = []
         for features, stride in zip(levels, self.strides, strict=True):
             hidden = self.hidden(features, relu=True)
-            logits = self.objectness(hidden).permute(0, 2, 3, 1).flatten(1).float()
-            deltas = self.deltas(hidden).permute(0, 2, 3, 1).reshape(*logits.shape, 4).float()
+            logits, deltas = (
+                layer(hidden).permute(0, 2, 3, 1).reshape(hidden.shape[0], -1, count).float()
+                for layer, count in ((self.objectness, self.groups), (self.deltas, 4))
+            )
             scored.append(AnchorScores(self._anchors(features, stride).expand_as(deltas), logits, deltas))
         return scored
 
@@ -54,7 +68,7 @@ class ProposalNetwork(nn.Module):
         per_level = at_most(per_level, scored[0].logits.shape[1])
         level_boxes, level_logits = [], []
         for anchors, logits, deltas in scored:
-            top, columns = best(logits, per_level)
+            top, columns = best(logits.amax(2), per_level)
             moved = box_ops.decode(gather_rows(anchors, columns), gather_rows(deltas, columns), _STDS, sizes)
             shortfall = per_level - top.shape[1]  # made up with empty boxes
             level_boxes.append(F.pad(moved, (0, 0, 0, shortfall)))
@@ -80,13 +94,18 @@ class ProposalNetwork(nn.Module):
         columns, (target, positive, negative) = sample(matches, config.anchors, config.positive_anchors)
 
         count = (positive.sum(1).clamp(min=1) + negative.sum(1).clamp(min=1)).sum()
+        groups = self.group_of_class[targets.labels.gather(1, target)]
+        own = positive[..., None] & (groups[..., None] == torch.arange(self.groups, device=groups.device))
+        absent = negative[..., None]  # (B, anchors, groups), like `own`
+        if targets.labelled is not None:
+            absent = absent & targets.labelled[:, None, self.class_of_group]
         wrong = F.binary_cross_entropy_with_logits(
-            logits.gather(1, columns), positive.float(), reduction="none"
+            gather_rows(logits, columns), own.float(), reduction="none"
         )
         goals = box_ops.encode(gather_rows(anchors, columns), gather_rows(targets.boxes, target), _STDS)
         misplaced = F.smooth_l1_loss(gather_rows(deltas, columns), goals, beta=_BETA, reduction="none")
         return {
-            "rpn.class": Term((wrong * (positive | negative)).sum(), count),
+            "rpn.class": Term((wrong * (own | absent)).sum(), count),
             "rpn.box": Term((misplaced.sum(2) * positive).sum(), count),
         }
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gloam.model.layers import ConvStack, conv
-from gloam.model.structures import UNLABELLED, Term
+from gloam.model.ops.classes import log_unmarked
+from gloam.model.structures import UNLABELLED, Targets, Term
 
 FUSION_LEVEL = 1
 
@@ -38,8 +40,10 @@ class SemanticBranch(nn.Module):
     def embed(self, hidden: Tensor) -> Tensor:
         return self.embedding(hidden, relu=True)
 
-    def loss(self, hidden: Tensor, labels: Tensor) -> Term:
+    def loss(self, hidden: Tensor, targets: Targets) -> Term:
         """Unlabelled pixels add nothing to the sum but still count in the mean, as published."""
-        logits = self.logits(hidden).float()
-        wrong = F.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none")
-        return Term(wrong.sum(), labels.new_full((), labels.numel()))
+        chances = self.logits(hidden).float().flatten(2).mT.log_softmax(2)  # (B, pixels, classes)
+        labels = targets.semantic.flatten(1)
+        right = chances.gather(2, labels.clamp(min=0)[..., None])[..., 0]
+        right = torch.where(labels == chances.shape[2] - 1, log_unmarked(chances, targets.labelled), right)
+        return Term(-(right * (labels != UNLABELLED)).sum(), labels.new_full((), labels.numel()))

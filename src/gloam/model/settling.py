@@ -21,7 +21,9 @@ class Settling(nn.Module):
 
         What it returns must not refer to the layer, which could then never be freed.
         """
-        if self.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling():
+            return make(False)
+        if self.training or torch.is_grad_enabled():
             _kept.pop(self, None)  # a fused optimiser changes weights without raising their version
             return make(False)
         sources = [source for part in (self, *parts) for source in (*part.parameters(), *part.buffers())]

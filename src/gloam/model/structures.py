@@ -23,8 +23,10 @@ class Targets(NamedTuple):
     valid: Tensor  # (B, G)
     crowds: Tensor  # (B, K, 4) regions that are not taught as background, K >= 1; padding is empty
     mask_index: Tensor  # (B, G) row of `masks`
-    masks: Tensor  # (M, H, W) zeros and ones, M >= 1
+    masks: Tensor  # (M, h, w) zeros and ones, M >= 1
+    mask_frames: Tensor  # (M, 4) each mask's left and top in its image, and its cells for a pixel in x and y
     semantic: Tensor  # (B, H / stride, W / stride) class of each pixel; background is last
+    labelled: Tensor | None = None  # (B, classes) which ones were looked for in each image; None: all
 
 
 class Candidates(NamedTuple):

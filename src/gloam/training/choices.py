@@ -11,6 +11,7 @@ from gloam.data.dataset import words
 from gloam.defaults import MaskSource, Tile
 from gloam.errors import GloamError
 from gloam.files import PathLike
+from gloam.model.backbones.dino import WIDTHS
 from gloam.model.config import ModelConfig
 from gloam.training.presets import Preset, named_preset, read_changes, with_changes
 
@@ -26,6 +27,7 @@ class Choices:
     epochs: int | None
     masks: MaskSource
     tile: Tile
+    size: int | None = None
 
     def plan(
         self, init: ModelConfig | None, resumed: Mapping[str, Any] | None, classes: Sequence[str] = ()
@@ -38,12 +40,12 @@ class Choices:
             raise GloamError(
                 f"There is no mask source '{self.masks}'. Choose from {', '.join(get_args(MaskSource))}."
             )
-        name = self.preset or ("fast" if init is None or init.backbone == "dinov2-small" else "paper")
+        name = self.preset or ("fast" if init is None or init.backbone in WIDTHS else "paper")
         plan = named_preset(name)
         if init is not None:  # the preset then gives only the way to train
             plan = replace(plan, model=init, recipe=plan.recipe.for_fine_tuning())
         handed = [one for one in classes if any(map(_HANDED.fullmatch, words(one)))]
-        if handed and name == "fast":  # the paper's presets stay as published
+        if handed and not name.startswith("paper"):  # the paper's presets stay as published
             plan = replace(plan, recipe=replace(plan.recipe, flip=0))
         if resumed and resumed["masks"] == self.masks and resumed["model"]["backbone"] == plan.model.backbone:
             plan = _stored_plan(plan, resumed)
@@ -52,6 +54,7 @@ class Choices:
             "--preset": name,
             "--epochs": self.epochs,
             "--tile": self.tile,
+            "--size": self.size,
             "--config": {},
         }
         if isinstance(self.config, dict):
@@ -67,6 +70,7 @@ class Choices:
             plan = with_changes(plan, {"recipe": {"epochs": self.epochs}}, "--epochs")
         if self.tile is not None and not (self.tile is True and plan.model.tile):
             plan = with_changes(plan, {"model": {"tile": self.tile}}, "--tile-size")
+        plan = plan.at_size(self.size)
         if handed and plan.recipe.flip:
             log.warning(
                 "Mirroring will confuse %s. To stop it, set flip = 0 under [recipe] in --config",

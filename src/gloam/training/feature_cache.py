@@ -15,7 +15,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from gloam.console import log
-from gloam.devices import inference_dtype, memory_explained, precision, training_dtype
+from gloam.devices import inference_dtype, memory_explained, precision
 from gloam.errors import GloamError
 from gloam.files import cache_root, remove_scratch, replacing
 from gloam.inference.batching import stack
@@ -23,7 +23,7 @@ from gloam.model.backbones.dino import FROZEN_STRIDE
 from gloam.model.htc import HTC
 from gloam.model.structures import Images, to_device
 
-_FORMAT_VERSION = 1  # part of every key, so another version's entries are simply never found
+_FORMAT_VERSION = 2  # part of every key, so another version's entries are simply never found
 _DEFAULT_LIMIT_GB = 20.0
 _ABANDONED_SECONDS = 3600
 
@@ -31,8 +31,8 @@ _ABANDONED_SECONDS = 3600
 class FeatureCache:
     """Entries are found by the frozen weights and the resized pixels, so none can go stale."""
 
-    def __init__(self, model: HTC, processes: int = 1) -> None:
-        self.model = model
+    def __init__(self, model: HTC, training_dtype: torch.dtype, processes: int = 1) -> None:
+        self.model, self._training_dtype = model, training_dtype
         self.folder = cache_root() / "features" / _model_key(model)
         self.folder.mkdir(parents=True, exist_ok=True)
         remove_scratch(self.folder, older_than=_ABANDONED_SECONDS)
@@ -99,7 +99,7 @@ class FeatureCache:
             )
 
     def _dtype(self, exact: bool) -> torch.dtype:
-        return (inference_dtype if exact else training_dtype)(self.model.device)
+        return inference_dtype(self.model.device) if exact else self._training_dtype
 
     def _path(self, picture: np.ndarray, exact: bool) -> Path:
         key = hashlib.sha256(repr((picture.shape, picture.dtype, exact, self._dtype(exact))).encode())
@@ -143,9 +143,8 @@ def _limit() -> float:
 
 def _model_key(model: HTC) -> str:
     config = model.config
-    key = hashlib.sha256(
-        repr((_FORMAT_VERSION, model.device.type, config.pixel_mean, config.pixel_std, config.bgr)).encode()
-    )
+    seeing = config.pixel_mean, config.pixel_std, config.bgr, config.windowed
+    key = hashlib.sha256(repr((_FORMAT_VERSION, model.device.type, *seeing)).encode())
     trained = {name for name, weight in model.backbone.named_parameters() if weight.requires_grad}
     for name, tensor in model.backbone.state_dict().items():
         if name not in trained:

@@ -1,20 +1,25 @@
 """The training loop."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from gloam.console import log, progress
 from gloam.data.dataset import Dataset
+from gloam.data.mixture import SET_COLUMN
 from gloam.devices import memory_explained
 from gloam.errors import GloamError
 from gloam.evaluation.matching import match
 from gloam.evaluation.running import from_model
-from gloam.evaluation.scores import Metrics, measure
+from gloam.evaluation.scores import Metrics, Scores, measure
 from gloam.inference.detector import Detector
 from gloam.inference.engine import TorchEngine
 from gloam.interrupts import deferred_interrupt, terminate
@@ -25,7 +30,8 @@ from gloam.training.feeding import Feeder
 from gloam.training.optimizer import Diverged, Optimizer
 from gloam.training.recipe import Recipe
 from gloam.training.run_folder import Progress, RunFolder
-from gloam.training.views import View, epoch_plan
+from gloam.training.views import View, epoch_plan, shown
+from gloam.wording import percent
 
 _SECONDS_BETWEEN_CURVES = 30
 
@@ -47,9 +53,9 @@ class Trainer:
     choose_by_val: bool  # or else keep the latest epoch
     _drawn: float = field(default_factory=time.monotonic)
 
-    @property
+    @cached_property
     def steps_per_epoch(self) -> int:
-        return self.recipe.steps_per_epoch(len(self.train.samples))
+        return self.recipe.steps_per_epoch(shown(self.train.samples))
 
     def run(self) -> None:
         total = self.recipe.epochs * self.steps_per_epoch
@@ -93,9 +99,10 @@ class Trainer:
         # Each step has its own random stream, so there is no generator state to save.
         seed = int(np.random.SeedSequence([self.seed, state.step]).generate_state(1)[0])
         rate = self.recipe.rate_at(state.step, self.steps_per_epoch)
+        thaw = self.recipe.thaw_at(state.step, self.steps_per_epoch)
         try:
             with memory_explained(self.optimizer.model.device, _memory_remedy(parts)):
-                losses = self.optimizer.step(parts, rate, seed)
+                losses = self.optimizer.step(parts, rate, seed, thaw)
         except Diverged:
             raise _diverged(
                 f"at step {state.step + 1}, on {', '.join(view.sample.name for view in views)}"
@@ -109,7 +116,9 @@ class Trainer:
         model = self.optimizer.model
         labels = list(range(len(model.classes)))
         detector = Detector(TorchEngine(model, self.feeder.scoring_batch))
-        results = from_model(detector, self.val, dict(enumerate(labels)), team=self.team)
+        # Compiling again for inference would take longer than the scoring.
+        with torch.compiler.set_stance("force_eager") if self.recipe.compile else nullcontext():
+            results = from_model(detector, self.val, dict(enumerate(labels)), team=self.team)
         return self.team.from_leader(lambda: measure(match(self.val, results, labels), "val", self.val_note))
 
     def _finish_epoch(self, epoch: int, metrics: Metrics) -> None:
@@ -126,7 +135,9 @@ class Trainer:
         }
         state.history.append(entry)
         state.loss_sums, state.seconds = {}, 0.0
-        if not (self.choose_by_val and state.kept_epoch) or metrics["ap"] >= state.kept["val"]["ap"]:
+        if not (self.choose_by_val and state.kept_epoch) or self._merit(metrics) >= self._merit(
+            state.kept["val"]
+        ):
             state.kept_epoch = epoch + 1
         if self.board:
             self.board.add_epoch(entry)
@@ -140,11 +151,21 @@ class Trainer:
             self._drawn = time.monotonic()
         self._save_state()
 
+    def _by_set(self, metrics: Metrics) -> Mapping[str, Scores]:
+        return metrics["by_condition"][SET_COLUMN] if self.val.samples[0].origin else {"": metrics}
+
+    def _merit(self, metrics: Metrics) -> float:
+        """Each set counts alike, however few its val images."""
+        return fmean(scores["ap"] for scores in self._by_set(metrics).values())
+
     def _report(self, seconds_left: float) -> None:
         entry, split = self.state.history[-1], f"val ({self.val_note})" if self.val_note else "val"
+        scores = "; ".join(
+            f"{name}{' ' * bool(name)}AP50:95 {percent(own['ap'])}, AP50 {percent(own['ap50'])}"
+            for name, own in self._by_set(entry["val"]).items()
+        )
         log.info(
-            f"Epoch {entry['epoch']}/{self.recipe.epochs}: loss {entry['loss']:.3f}, "
-            f"{split} AP50:95 {100 * entry['val']['ap']:.1f}, AP50 {100 * entry['val']['ap50']:.1f}"
+            f"Epoch {entry['epoch']}/{self.recipe.epochs}: loss {entry['loss']:.3f}, {split} {scores}"
             f"{' (best so far)' if self.choose_by_val and self.state.kept is entry else ''}, "
             f"{tqdm.format_interval(seconds_left)} left"
         )

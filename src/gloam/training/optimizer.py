@@ -1,5 +1,6 @@
 """One optimiser step, and the state that it carries."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gloam.devices import precision, reuse_freed_memory
+from gloam.model.backbones.dino import DinoBackbone
 from gloam.model.config import LossConfig
 from gloam.model.htc import HTC
 from gloam.model.ops.chance import drawing
@@ -16,33 +18,41 @@ from gloam.team import ALONE, Team
 from gloam.training.batches import Part
 from gloam.training.recipe import Recipe
 
+_SIZE = "step_size"
+
 
 class Diverged(Exception):
     """The step was not taken."""
 
 
 class Optimizer:
-    def __init__(self, model: HTC, recipe: Recipe, loss: LossConfig, team: Team = ALONE) -> None:
+    def __init__(
+        self, model: HTC, recipe: Recipe, loss: LossConfig, team: Team = ALONE, teacher: HTC | None = None
+    ) -> None:
         reuse_freed_memory()
-        self.model, self._recipe, self._loss, self._team = model, recipe, loss, team
+        self.model, self._recipe, self._loss, self._team, self._teacher = model, recipe, loss, team, teacher
+        sizes = _thawed(model, recipe)
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self._step_sizes = {name: sizes[weight] for name, weight in self._weights.items() if weight in sizes}
         self._dtype = recipe.dtype_on(model.device)
         self.scaler = torch.GradScaler(model.device.type, enabled=self._dtype == torch.float16)
-        weights = list(self._weights.values())
-        self._inner: torch.optim.Optimizer
-        if recipe.optimizer == "sgd":
-            self._inner = torch.optim.SGD(weights, momentum=0.9, weight_decay=recipe.weight_decay)
-        else:
-            groups = [
-                {
-                    "params": [weight for weight in weights if weight.ndim > 1],
-                    "weight_decay": recipe.weight_decay,
-                },
-                {"params": [weight for weight in weights if weight.ndim == 1], "weight_decay": 0.0},
-            ]
-            self._inner = torch.optim.AdamW(groups, fused=True)
+        self._inner = self._new_inner()
+        for one in filter(None, (model, teacher)):
+            if recipe.compile and isinstance(one.backbone, DinoBackbone):
+                for block in one.backbone.trunk.blocks:
+                    block.compile(dynamic=True)
 
-    def step(self, parts: Sequence[Part], rate: float, seed: int) -> dict[str, float]:
+    def _new_inner(self) -> torch.optim.Optimizer:
+        sgd, decay = self._recipe.optimizer == "sgd", self._recipe.weight_decay
+        alike = defaultdict(list)
+        for name, weight in self._weights.items():
+            # Decay would pull the trunk toward zero, and not toward what it knew.
+            decays = name not in self._step_sizes and (sgd or weight.ndim > 1)
+            alike[self._step_sizes.get(name), decay * decays].append(weight)
+        groups = [{"params": own, "size": key[0], "weight_decay": key[1]} for key, own in alike.items()]
+        return torch.optim.SGD(groups, momentum=0.9) if sgd else torch.optim.AdamW(groups, fused=True)
+
+    def step(self, parts: Sequence[Part], rate: float, seed: int, thaw: float = 1.0) -> dict[str, float]:
         """Trains on one batch, of which this process has `parts`, and returns the whole batch's losses."""
         names, losses = self.backward(parts, seed)
         self.scaler.unscale_(self._inner)
@@ -54,7 +64,7 @@ class Optimizer:
         if self._recipe.clip_gradients:
             torch.nn.utils.clip_grads_with_norm_(self._weights.values(), self._recipe.clip_gradients, norm)
         for group in self._inner.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate if group["size"] is None else rate * group["size"] * thaw
         self.scaler.step(self._inner)
         self.scaler.update()
         return dict(zip(names, readings[:-1].tolist(), strict=True))
@@ -94,7 +104,7 @@ class Optimizer:
         device = self.model.device
         images, targets = to_device(part.images, device), to_device(part.targets, device)
         with drawing(seed, part.first, part.batch), precision(device, self._dtype):
-            terms = self.model.train().loss_terms(images, targets, self._loss)
+            terms = self.model.train().loss_terms(images, targets, self._loss, self._teacher)
         totals, counts = (torch.stack(column) * part.counts for column in zip(*terms.values(), strict=True))
         return list(terms), totals, counts
 
@@ -104,7 +114,11 @@ class Optimizer:
     def tensors(self) -> dict[str, Tensor]:
         """Momenta and the like, named "<weight>/<kind>"."""
         state = self._inner.state
-        return {
+        sizes = {
+            f"{name}/{_SIZE}": torch.tensor(size, dtype=torch.float64)
+            for name, size in self._step_sizes.items()
+        }
+        return sizes | {
             f"{name}/{kind}": value
             for name, weight in self._weights.items()
             for kind, value in state.get(weight, {}).items()
@@ -114,11 +128,28 @@ class Optimizer:
         state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
         for key, value in tensors.items():
             name, _, kind = key.partition("/")
+            if kind == _SIZE:  # taken from the weights as they were at the start
+                self._step_sizes[name] = value.item()
+                continue
             weight = self._weights[name]
             # The fused kernel walks raw memory, so each tensor needs its weight's channels-last layout.
             state[weight][kind] = (
                 torch.empty_like(weight).copy_(value) if value.ndim else value.to(weight.device)
             )
+        self._inner = self._new_inner()
         self._inner.state.update(state)
         if scaler:
             self.scaler.load_state_dict(scaler)
+
+
+def _thawed(model: HTC, recipe: Recipe) -> dict[Tensor, float]:
+    """Frees the trunk if the recipe says so, and returns its weights' shares of the learning rate."""
+    if not (recipe.trunk_rate and isinstance(model.backbone, DinoBackbone)):
+        return {}
+    sizes = model.backbone.trunk.step_sizes(recipe.trunk_decay)
+    # To the nearest third of an octave, since each distinct rate costs the optimiser a call.
+    return {
+        weight.requires_grad_(): recipe.trunk_rate * 2 ** (round(3 * math.log2(size)) / 3)
+        for weight, size in sizes.items()
+        if size
+    }

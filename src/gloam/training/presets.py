@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from gloam.defaults import LEAST_SIZE
 from gloam.errors import GloamError
 from gloam.files import read_lines
 from gloam.model.config import BackboneName, LossConfig, ModelConfig
@@ -20,6 +21,12 @@ class Preset:
     model: ModelConfig
     loss: LossConfig
     recipe: Recipe
+
+    def at_size(self, size: int | None) -> Preset:
+        model = self.model.at_size(size)
+        scale = model.short_side / self.model.short_side
+        sides = tuple(max(LEAST_SIZE, round(side * scale)) for side in self.recipe.sides)
+        return replace(self, model=model, recipe=replace(self.recipe, sides=sides))
 
 
 def _paper(backbone: BackboneName) -> Preset:
@@ -66,6 +73,53 @@ PRESETS = {
             second_scale=0.8,
             drop_lookalikes=True,
             cache_features=True,
+        ),
+    ),
+    "large": Preset(
+        ModelConfig(
+            backbone="dinov2-base",
+            short_side=480,
+            long_side=800,
+            antialias=True,
+            windowed=True,
+            channels=128,
+            anchor_scales=(2.0, 3.5, 6.0),
+            finest_roi=64.0,
+            box_channels=384,
+            mask_channels=64,
+            mask_convs=2,
+            semantic_convs=2,
+            proposals=300,
+            detection_nms=0.6,
+            voting_iou=0.7,
+        ),
+        LossConfig(
+            anchor_positive_iou=0.6,
+            anchors_inside_only=False,
+            proposals_per_level=400,
+            proposals=400,
+            rois=192,
+            positive_rois=64,
+            mask_rois=8,
+            box_beta=0.5,
+            overlap_weight=2.0,
+            overlap_scores=True,
+        ),
+        Recipe(
+            epochs=20,
+            least_epoch_images=512,
+            batch_size=8,
+            optimizer="adamw",
+            learning_rate=0.0005,
+            weight_decay=0.05,
+            schedule="cosine",
+            warmup_steps=200,
+            clip_gradients=5.0,
+            trunk_rate=0.08,
+            sides=(320, 480, 480, 480, 576, 704),
+            mosaic=0.5,
+            weather=0.1,
+            drop_lookalikes=True,
         ),
     ),
     "paper": _paper("resnext101-64x4d"),

@@ -9,9 +9,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from pydantic.dataclasses import dataclass
 
 from gloam.devices import training_dtype
-from gloam.model.config import STRICT, Fraction
+from gloam.model.config import STRICT, Fraction, Side
 
 _WARMUP_START = 0.001
+_MOSAICS_UNTIL = 5 / 6
 _DROPS = (8 / 12, 11 / 12)  # HTC's twelve-epoch schedule, stretched to the length of the run
 
 
@@ -28,13 +29,20 @@ class Recipe:
     schedule: Literal["steps", "cosine"] = "steps"
     warmup_steps: NonNegativeInt = 500
     clip_gradients: PositiveFloat | None = None
+    trunk_rate: NonNegativeFloat = 0.0  # of DINOv2's last block, as a share of the heads'; 0 keeps it frozen
+    trunk_decay: Fraction = 0.85  # each block's rate, as a share of the next one's
     mixed_precision: bool = True  # where the device multiplies 16-bit numbers in hardware
     flip: Fraction = 0.5
     second_scale: Annotated[float, Field(ge=0.25, le=2)] = 1.0  # of half the pictures shown
+    # Short sides, of which each batch draws one. Its pictures are then random crops in random tones.
+    sides: tuple[Side, ...] = ()
+    mosaic: Fraction = 0.0  # the share of those that join four pictures, until the last sixth of the run
     weather: Fraction = 0.0  # the share of pictures shown under one of `gloam stress`'s challenges
     drop_lookalikes: bool = False  # train images that look the same as a val or test image
     save_seconds: NonNegativeFloat = 300.0  # between saves of the run's state within an epoch
     cache_features: bool = False
+    loader_processes: NonNegativeInt = 0  # forked, to prepare batches for a card that outruns threads
+    compile: bool = False  # DINOv2's blocks, with torch.compile
 
     def for_fine_tuning(self) -> Recipe:
         """AdamW's steps stay full-sized where little is left to learn. SGD's shrink by themselves."""
@@ -42,6 +50,10 @@ class Recipe:
 
     def dtype_on(self, device: torch.device) -> torch.dtype:
         return training_dtype(device) if self.mixed_precision else torch.float32
+
+    def shows_mosaics(self, step: int, steps_per_epoch: int) -> bool:
+        """A run ends on whole scenes, as detection will meet them."""
+        return step < _MOSAICS_UNTIL * self.epochs * steps_per_epoch
 
     def repeats(self, images: int) -> int:
         return math.ceil(self.least_epoch_images / images)
@@ -51,10 +63,19 @@ class Recipe:
 
     def rate_at(self, step: int, steps_per_epoch: int) -> float:
         total = self.epochs * steps_per_epoch
-        warmup = min(self.warmup_steps, total // 5)  # a short run must not be all warm-up
+        warmup = self._warmup(steps_per_epoch)
         factor = _WARMUP_START + (1 - _WARMUP_START) * step / warmup if step < warmup else 1.0
         if self.schedule == "cosine":
             factor *= (1 + math.cos(math.pi * step / total)) / 2
         else:
             factor *= 0.1 ** sum(step // steps_per_epoch >= round(drop * self.epochs) for drop in _DROPS)
         return self.learning_rate * factor
+
+    def thaw_at(self, step: int, steps_per_epoch: int) -> float:
+        """From 0 to 1. The trunk warms up after the heads, whose first gradients would only harm it."""
+        return min(max(step / max(self._warmup(steps_per_epoch), 1) - 1, 0), 1)
+
+    def _warmup(self, steps_per_epoch: int) -> int:
+        return min(
+            self.warmup_steps, self.epochs * steps_per_epoch // 5
+        )  # a short run must not be all warm-up

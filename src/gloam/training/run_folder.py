@@ -16,7 +16,7 @@ from torch import Tensor
 
 from gloam.console import log
 from gloam.data.training_splits import TrainingSplits
-from gloam.defaults import CURVES_NAME, METRICS_NAME, RUN_LOG_NAME
+from gloam.defaults import CURVES_NAME, METRICS_NAME, MODEL_NAME, RUN_LOG_NAME
 from gloam.errors import GloamError
 from gloam.evaluation.scores import Metrics
 from gloam.files import (
@@ -33,7 +33,7 @@ from gloam.files import (
 from gloam.interrupts import STOPS
 from gloam.model.htc import HTC
 from gloam.report.curves import write_curves
-from gloam.weights.model_file import MODEL_NAME, load_model, save_model
+from gloam.weights.model_file import load_model, save_model
 from gloam.wording import differences
 
 FORMAT_VERSION = 1

@@ -1,7 +1,9 @@
 """From a user's request to a trained model."""
 
+import os
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from gloam.console import log, some_of
 from gloam.data.dataset import Dataset
 from gloam.data.formats import open_dataset
 from gloam.data.leaks import Exposure
+from gloam.data.mixture import joined_classes, under_classes
 from gloam.data.splits import split_note
 from gloam.data.training_splits import TrainingSplits, for_training
 from gloam.defaults import MaskSource, Tile
@@ -19,20 +22,17 @@ from gloam.errors import GloamError
 from gloam.evaluation.brightness import with_brightness
 from gloam.evaluation.scores import Metrics
 from gloam.files import PathLike
-from gloam.hub import load_pretrained
 from gloam.interrupts import orderly_termination
 from gloam.masks.labelling import with_masks
-from gloam.model.htc import HTC
 from gloam.team import Team, joined
 from gloam.training.board import Board
 from gloam.training.choices import Changes, Choices
 from gloam.training.feeding import Feeder
 from gloam.training.loop import Trainer
 from gloam.training.optimizer import Optimizer
-from gloam.training.presets import Preset
 from gloam.training.run_folder import Progress, RunFolder, open_run
+from gloam.training.start import check_teacher, first_model, grouped
 from gloam.weights.model_file import load_model, weights_digest
-from gloam.weights.transfer import transfer
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,11 @@ class Run:
 
 
 def train(
-    data: PathLike,
-    *,
+    data: PathLike | Sequence[PathLike],
+    *more_data: PathLike,
+    classes: Sequence[str] | None = None,
+    weights: Sequence[float] | None = None,
+    teacher: PathLike | None = None,
     preset: str | None = None,
     out: PathLike | None = None,
     epochs: int | None = None,
@@ -58,6 +61,7 @@ def train(
     init: PathLike | None = None,
     config: PathLike | Changes | None = None,
     tile: Tile = None,
+    size: int | None = None,
     stride: int = 1,
     seed: int = 0,
     resume: bool = False,
@@ -65,26 +69,40 @@ def train(
     tensorboard: bool = False,
     device: str | None = None,
 ) -> Run:
-    """Trains a detector on `data`, scoring it on val after each epoch. The options are `gloam train`'s."""
+    """Trains on one data set or several, scoring on val after each epoch. The options are `gloam train`'s."""
     if not 0 <= seed < 2**32:
         raise GloamError(f"The seed must lie between 0 and {2**32 - 1}, not at {seed}.")
     if accumulate < 1:
         raise GloamError(f"A batch is taken in one part or more, not in {accumulate}. Raise --accumulate.")
+    paths = [*([data] if isinstance(data, str | os.PathLike) else data), *more_data]
+    if not paths:
+        raise GloamError("The list of data sets is empty. Give one or more.")
     source, source_notes, _ = (None, {}, {}) if init is None else load_model(init)
+    guide, guide_notes, _ = (None, {}, {}) if teacher is None else load_model(teacher)
+    met = Exposure(Exposure.from_notes(source_notes).trained_on | Exposure.from_notes(guide_notes).trained_on)
     with orderly_termination(), joined(choose_device(device)) as (team, where), ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[where] if where.type == "cuda" else []))
         folder = stack.enter_context(open_run(out, resume)) if team.leads else None
         board = Board(folder.path) if tensorboard and folder else None
         path, stored_settings = team.from_leader(lambda: _place_and_settings(folder))
-        dataset = _as_begun(open_dataset(data, stride=stride), stored_settings)
-        choices = Choices(preset, config, epochs, masks, tile)
-        plan, options = choices.plan(source.config if source else None, stored_settings, dataset.classes)
-        splits = for_training(dataset, seed, Exposure.from_notes(source_notes), plan.recipe.drop_lookalikes)
+        sets = [open_dataset(one, stride=stride) for one in paths]
+        if len(sets) == 1 and classes is None:
+            sets = [_as_begun(sets[0], stored_settings)]
+        names = joined_classes(sets, classes)
+        sets = under_classes(sets, names, weights)
+        choices = Choices(preset, config, epochs, masks, tile, size)
+        plan, options = choices.plan(source.config if source else None, stored_settings, names)
+        if guide:
+            check_teacher(guide, plan.model, names)
+        splits = for_training(sets, seed, met, plan.recipe.drop_lookalikes)
+        plan = replace(plan, model=grouped(plan.model, splits.train, source or guide))
         _describe(splits)
         settings = {
             "data": {"train": splits.train.signature(), "val": splits.val.signature()},
             "classes": splits.train.classes,
             "init": None if source is None else weights_digest(source),
+            "teacher": None if guide is None else weights_digest(guide),
+            "weights": weights and [float(one) for one in weights],
             "masks": masks,
             "seed": seed,
             **asdict(plan),
@@ -96,13 +114,16 @@ def train(
         torch.manual_seed(seed)
         model, state, momenta = team.from_leader(
             lambda: (
-                (folder and folder.load_state()) or (_first_model(plan, splits.train, source), Progress(), {})
+                (folder and folder.load_state())
+                or (first_model(plan.model, names, source, guide), Progress(), {})
             )
         )
         if len(state.history) < plan.recipe.epochs:
             needs_masks = plan.model.mask_heads or plan.model.semantic_branch
             labelled = with_masks(splits.train, masks if needs_masks else "none", where, team)
-            optimizer = Optimizer(model.place(where), plan.recipe, plan.loss, team)
+            optimizer = Optimizer(
+                model.place(where), plan.recipe, plan.loss, team, guide and guide.place(where)
+            )
             optimizer.restore(momenta, state.scaler)
             del momenta  # a second copy of the optimiser's state
             feeder = Feeder(model, plan.recipe, team, accumulate)
@@ -123,7 +144,7 @@ def train(
                 state=state,
                 board=board,
                 notes=splits.exposure.to_notes(),
-                val_note=split_note(dataset, "val", splits.exposure, stride),
+                val_note=max((split_note(one, "val", splits.exposure, stride) for one in sets), key=len),
                 choose_by_val=splits.val_can_choose,
             ).run()
         # From the leader, so that no process returns before the model is written.
@@ -157,14 +178,6 @@ def _check_team(team: Team, settings: dict[str, Any], batch_size: int) -> None:
             "batch_size under [recipe] in --config."
         )
     team.check_same(lambda: settings)
-
-
-def _first_model(plan: Preset, dataset: Dataset, source: HTC | None) -> HTC:
-    if source is not None:
-        return transfer(source, plan.model, dataset.classes)
-    model = HTC(plan.model, dataset.classes)
-    load_pretrained(model.backbone.repository, model.backbone.load_pretrained)
-    return model
 
 
 def _describe(splits: TrainingSplits) -> None:

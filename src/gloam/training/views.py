@@ -1,17 +1,18 @@
 """Which image each training step sees, and in which form."""
 
 import itertools
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from gloam.data.dataset import Sample
+from gloam.data.dataset import Origin, Sample
 from gloam.data.pixels import OPEN_VIDEOS
-from gloam.inference.batching import resize, resized_size
+from gloam.inference.batching import padded, resize, resized_size
 from gloam.inference.tiling import Window, windows
 from gloam.model.config import ModelConfig
 from gloam.team import cut
@@ -20,6 +21,18 @@ from gloam.weather.challenges import CHALLENGES, LEVELS, challenged
 
 # A tiled model also looks at whole pictures, and most of the tiles that it meets are empty.
 _WHOLE_SHARE, _ANY_TILE_SHARE = 0.25, 0.15
+# Width over height. They are few, since a card plans its kernels anew for each shape.
+_COLLAGE_ASPECTS = (3 / 4, 4 / 3, 5 / 3)
+COLLAGE_OBJECTS = 64  # matching costs a whole batch as much as its fullest picture
+
+
+class Collage(NamedTuple):
+    """A picture of set size, filled with random crops of a view's image and of its partners."""
+
+    width: int
+    height: int
+    partners: tuple[Sample, ...]  # none or three
+    seed: int
 
 
 class View(NamedTuple):
@@ -30,13 +43,22 @@ class View(NamedTuple):
     scale: float = 1.0
     tile: Window | None = None
     weather: tuple[str, int, int] | None = None  # a challenge, its level and its seed
+    collage: Collage | None = None
 
     @property
     def window(self) -> Window:
         return self.tile or Window(0, 0, self.sample.width, self.sample.height)
 
+    @property
+    def most_objects(self) -> int:
+        if self.collage is None:
+            return len(self.sample.instances)
+        return min(COLLAGE_OBJECTS, sum(len(one.instances) for one in (self.sample, *self.collage.partners)))
+
     def size(self, config: ModelConfig) -> tuple[int, int]:
         """The width and height of its picture."""
+        if self.collage:
+            return self.collage.width, self.collage.height
         left, top, right, bottom = self.window
         return resized_size(right - left, bottom - top, config, self.scale)
 
@@ -55,12 +77,7 @@ def epoch_plan(
     """An epoch's batches. They depend on nothing but the arguments, so a run can resume at any step."""
     random = np.random.default_rng([seed, epoch])
     has_videos = any(sample.video for sample in samples)
-    rounds = [
-        _mixed_videos(samples, recipe.batch_size, random)
-        if has_videos
-        else [samples[i] for i in random.permutation(len(samples))]
-        for _ in range(recipe.repeats(len(samples)))
-    ]
+    rounds = [_round(samples, recipe.batch_size, random) for _ in range(recipe.repeats(shown(samples)))]
     views = [_view(sample, recipe, random.random()) for sample in itertools.chain(*rounds)]
     if config.tile:
         views = [view._replace(tile=_tile(view.sample, config, random)) for view in views]
@@ -73,7 +90,65 @@ def epoch_plan(
         # Images of like shape share a batch, which spares padding. A stable sort keeps the shuffle.
         views.sort(key=_shape)
     batches = [views[start : start + recipe.batch_size] for start in range(0, len(views), recipe.batch_size)]
-    return batches if has_videos else [batches[index] for index in random.permutation(len(batches))]
+    batches = batches if has_videos else [batches[index] for index in random.permutation(len(batches))]
+    if not recipe.sides:
+        return batches
+    # A video is read forwards only, so its frames cannot be drawn at random as partners.
+    stills = _by_origin(sample for sample in samples if not sample.video)
+    return [
+        _as_collages(batch, recipe, stills if recipe.shows_mosaics(step, len(batches)) else {}, random)
+        for step, batch in enumerate(batches, epoch * len(batches))
+    ]
+
+
+def shown(samples: Sequence[Sample]) -> int:
+    """How many pictures one round of the samples shows."""
+    return sum(_weighted(origin, len(own)) for origin, own in _by_origin(samples).items())
+
+
+def _round(samples: Sequence[Sample], batch_size: int, random: np.random.Generator) -> list[Sample]:
+    """Each sample as often as its set's weight says, shuffled."""
+    passes: dict[int, list[Sample]] = defaultdict(list)
+    for origin, own in _by_origin(samples).items():
+        whole, rest = divmod(_weighted(origin, len(own)), len(own))
+        for number in range(whole):
+            passes[number] += own
+        if rest:
+            passes[whole] += [own[index] for index in sorted(random.choice(len(own), rest, replace=False))]
+    if any(sample.video for sample in samples):
+        return [sample for one in passes.values() for sample in _mixed_videos(one, batch_size, random)]
+    drawn = [*itertools.chain(*passes.values())]
+    return [drawn[index] for index in random.permutation(len(drawn))]
+
+
+def _weighted(origin: Origin | None, count: int) -> int:
+    return max(1, round(origin.weight * count)) if origin else count
+
+
+def _by_origin(samples: Iterable[Sample]) -> dict[Origin | None, list[Sample]]:
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[sample.origin].append(sample)
+    return dict(groups)
+
+
+def _as_collages(
+    views: Sequence[View],
+    recipe: Recipe,
+    partners: Mapping[Origin | None, list[Sample]],
+    random: np.random.Generator,
+) -> list[View]:
+    """A mosaic keeps to one set, so that the same classes are labelled all over it."""
+    left, top, right, bottom = views[0].window
+    aspect = min(_COLLAGE_ASPECTS, key=lambda one: abs(math.log(one * (bottom - top) / (right - left))))
+    side = recipe.sides[random.integers(len(recipe.sides))]
+    width, height = (padded(round(side * max(1, ratio))) for ratio in (aspect, 1 / aspect))
+    collages = []
+    for view, (draw, seed, *picks) in zip(views, random.random((len(views), 5)).tolist(), strict=True):
+        own = partners.get(view.sample.origin) if draw < recipe.mosaic and not view.tile else None
+        chosen = tuple(own[int(pick * len(own))] for pick in picks) if own else ()
+        collages.append(view._replace(collage=Collage(width, height, chosen, int(seed * 2**32))))
+    return collages
 
 
 def whole_views(sample: Sample, recipe: Recipe) -> list[View]:

@@ -5,6 +5,7 @@ import numpy as np
 
 _FULL_WELL = 8000  # electrons in a white pixel of a small sensor
 _READ_NOISE = 1.5  # electrons
+_GREY_SHARE = 0.06
 
 
 def darken(pixels: np.ndarray, stops: float, random: np.random.Generator) -> np.ndarray:
@@ -22,6 +23,22 @@ def haze(pixels: np.ndarray, density: float, airlight: float = 0.7) -> np.ndarra
     distance = np.linspace(1, 0.5, len(pixels), dtype=np.float32)[:, None, None]
     transmitted = np.exp(-density * distance)
     return to_srgb(to_linear(pixels) * transmitted + airlight * (1 - transmitted))
+
+
+def retoned(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """As another camera might render the scene, now and then an infrared one. Keeps the picture's depth."""
+    saturation = 0 if random.random() < _GREY_SHARE else random.uniform(0.6, 1.4)
+    gains = 2 ** (random.uniform(-0.5, 0.4) + random.uniform(-0.1, 0.1, (3, 1)))
+    gamma = 2 ** random.uniform(-0.35, 0.35)
+    mixing = saturation * np.eye(3) + (1 - saturation) * np.array([0.299, 0.587, 0.114])
+    mixed = cv2.transform(pixels, mixing * (gains if saturation else gains.mean()))
+
+    def curve(levels: np.ndarray) -> np.ndarray:
+        return 255 * (levels.clip(0, 255) / 255) ** gamma
+
+    if pixels.dtype == np.uint8:
+        return cv2.LUT(mixed, curve(np.arange(256)).round().astype(np.uint8))
+    return curve(mixed)
 
 
 def clouds(shape: tuple[int, ...], cells: int, random: np.random.Generator) -> np.ndarray:

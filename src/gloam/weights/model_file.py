@@ -12,20 +12,20 @@ from safetensors import SafetensorError
 from safetensors.torch import safe_open, save_file
 from torch import Tensor
 
-from gloam.defaults import DEFAULT_MODEL
+from gloam.defaults import HEADER_KEY, MODEL_NAME, XML_NAME
 from gloam.errors import GloamError
 from gloam.files import PathLike, check_version, replacing, scratch_folder
+from gloam.model.backbones.dino import DinoBackbone
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
+from gloam.weights.packaged import models, packaged
+from gloam.weights.packing import pack, unpack
 from gloam.weights.trunk import published_checksum, published_trunk
 
-FORMAT_VERSION = 1
-MODEL_NAME = "model.safetensors"
-XML_NAME = "model.xml"
-DEFAULT_FILE = Path(__file__).with_name("default.safetensors")
-HEADER_KEY = "gloam"
+FORMAT_VERSION = 2
 _EXTRA = "extra."
 _TRUNK = "trunk_sha256"
+_HEAD_STEP = 1 / 12
 
 
 class StoredModel(NamedTuple):
@@ -41,16 +41,15 @@ def save_model(
     _write(path, model, tensors, {"notes": notes})
 
 
-def save_thin_model(model: HTC, path: Path, notes: Mapping[str, Any]) -> None:
-    """Only the trained tensors, in half precision. Loading fetches the frozen DINOv2 again."""
-    state, checksum = model.state_dict(), published_checksum()
-    if not all(
-        name in state and state.pop(name).equal(value) for name, value in published_trunk(checksum).items()
-    ):
-        raise GloamError("Only a model on the unchanged DINOv2 can be stored without its backbone.")
-    _write(
-        path, model, {name: value.half() for name, value in state.items()}, {"notes": notes, _TRUNK: checksum}
+def save_thin_model(model: HTC, path: Path, notes: Mapping[str, Any], trunk_step: float = 0.25) -> None:
+    """Only what training changed, rounded as `pack` does it. Loading fetches the published DINOv2 again."""
+    if not isinstance(model.backbone, DinoBackbone):
+        raise GloamError("Only a model on DINOv2 can be stored without its backbone.")
+    checksum = published_checksum(model.backbone.repository)
+    tensors = pack(
+        model.state_dict(), published_trunk(model.backbone.repository, checksum), _HEAD_STEP, trunk_step
     )
+    _write(path, model, tensors, {"notes": notes, _TRUNK: checksum})
 
 
 def header_text(model: HTC, entries: Mapping[str, Any]) -> str:
@@ -69,14 +68,17 @@ def _write(path: Path, model: HTC, tensors: Mapping[str, Tensor], entries: Mappi
             raise GloamError(f"Cannot write {path} ({error}). Free some disk space.") from error
 
 
-def load_model(source: PathLike, remedy: str | None = None) -> StoredModel:
-    """`source` is a model file, a run folder that holds one, or "default". The model is on the CPU."""
-    source = DEFAULT_FILE if source == DEFAULT_MODEL else source
+def load_model(source: PathLike | None, remedy: str | None = None) -> StoredModel:
+    """`source` is a model file, a run folder or a packaged model's name. The model is on the CPU."""
+    source = known.file if (known := packaged(source)) else Path(source or "")
     if exported_file(source):
         raise GloamError(f"{source} is an export, which only detects. Use the model that it was made from.")
     path = Path(source, MODEL_NAME) if Path(source).is_dir() else Path(source)
     if not path.is_file():
-        raise GloamError(f"There is no model at {path}. Check the path, or make one with 'gloam train'.")
+        raise GloamError(
+            f"There is no model at {path}. Check the path, name one of {', '.join(models())}, or make "
+            "one with 'gloam train'."
+        )
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[HEADER_KEY])
@@ -91,9 +93,13 @@ def load_model(source: PathLike, remedy: str | None = None) -> StoredModel:
         # It would not fail, but only find less or nothing. A sum is the quickest way to look.
         if not all(tensor.sum(dtype=torch.float32).isfinite() for tensor in tensors.values()):
             raise ValueError("a weight is not finite")
+        config = ModelConfig(**header["config"])
         if _TRUNK in header:
-            tensors |= published_trunk(header[_TRUNK])
-        model = assemble(ModelConfig(**header["config"]), header["classes"], tensors)
+            blank = blank_model(config, header["classes"])
+            tensors = unpack(
+                tensors, published_trunk(blank.backbone.repository, header[_TRUNK]), blank.state_dict()
+            )
+        model = assemble(config, header["classes"], tensors)
         return StoredModel(model, header["notes"], extras)
     except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError) as error:
         remedy = remedy or (
@@ -106,7 +112,7 @@ def load_model(source: PathLike, remedy: str | None = None) -> StoredModel:
 
 def exported_file(source: PathLike | None) -> Path | None:
     """The ONNX file or OpenVINO XML file that `source` names, if it names one."""
-    if source is None or source == DEFAULT_MODEL or Path(source, MODEL_NAME).exists():
+    if source is None or packaged(source) or Path(source, MODEL_NAME).exists():
         return None
     file = Path(source, XML_NAME) if Path(source).is_dir() else Path(source)
     if not file.is_file():

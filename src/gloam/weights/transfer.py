@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from torch import Tensor
+
 from gloam.console import log, some_of
 from gloam.data.classes import match_classes
 from gloam.errors import GloamError
@@ -19,6 +21,8 @@ def transfer(source: HTC, config: ModelConfig, classes: Sequence[str]) -> HTC:
     state, trained = model.state_dict(), source.state_dict()
     for name in state.keys() & trained.keys():
         if not _CLASS_LAYER.match(name):
+            if name.startswith("rpn.objectness"):
+                trained[name] = _regrouped(trained[name], source, model)
             if state[name].shape != trained[name].shape:
                 raise GloamError(
                     f"The settings change the shape of {name} in the --init model. Leave one out."
@@ -36,3 +40,16 @@ def transfer(source: HTC, config: ModelConfig, classes: Sequence[str]) -> HTC:
         some_of(new, 20) or "none",
     )
     return model
+
+
+def inherited_groups(source: HTC, classes: Sequence[str]) -> list[int]:
+    """The class group that each of `classes` had in `source`. A new class joins the first."""
+    pairs, groups = match_classes(classes, source.classes), source.rpn.group_of_class.tolist()
+    return [groups[pairs[label]] if label in pairs else 0 for label in range(len(classes))]
+
+
+def _regrouped(rows: Tensor, source: HTC, model: HTC) -> Tensor:
+    """(anchors * the source's groups, ...) -> (anchors * the model's groups, ...)"""
+    inherited = inherited_groups(source, model.classes)
+    chosen = [inherited[label] for label in model.rpn.class_of_group.tolist()]
+    return rows.unflatten(0, (-1, source.rpn.groups))[:, chosen].flatten(0, 1)

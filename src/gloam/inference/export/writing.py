@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from gloam.console import log
-from gloam.defaults import DEFAULT_MODEL
+from gloam.defaults import HEADER_KEY, XML_NAME
 from gloam.errors import GloamError
 from gloam.extras import library
 from gloam.files import PathLike, check_empty, new_file, new_folder, replacing, scratch_folder
 from gloam.inference.export.quantising import calibration_pictures, quantised
-from gloam.weights.model_file import HEADER_KEY, XML_NAME, header_text, load_model
+from gloam.model.backbones.dino import WIDTHS
+from gloam.weights.model_file import header_text, load_model
 
 _LIBRARIES = {"onnx": ["onnx", "onnxscript"], "openvino": ["onnx", "onnxscript", "openvino"]}
 
@@ -22,11 +23,13 @@ def export(
     out: PathLike,
     masks: bool = False,
     int8: PathLike | None = None,
+    size: int | None = None,
 ) -> Path:
     """Writes an ONNX file, or OpenVINO's two files, and returns the path that `gloam.load` opens."""
     to, path = to.lower(), Path(out)
     _check_request(to, path, int8 is not None)
-    network, notes, _ = load_model(DEFAULT_MODEL if model is None else model)
+    network, notes, _ = load_model(model)
+    network.config = network.config.at_size(size)
     if masks and not network.config.mask_heads:
         raise GloamError("This model has no mask heads. Leave out --masks, or train one with masks.")
     pictures = None if int8 is None else calibration_pictures(int8, network.config)
@@ -48,7 +51,7 @@ def export(
         return path
     converted = library("openvino").Core().read_model(graph)
     if pictures is not None:
-        converted = quantised(converted, pictures, transformer=network.config.backbone == "dinov2-small")
+        converted = quantised(converted, pictures, transformer=network.config.backbone in WIDTHS)
     for key, text in metadata.items():
         converted.set_rt_info(text, key)
     _save_openvino(converted, path)

@@ -1,6 +1,6 @@
 """Networks that turn a picture into feature maps."""
 
-from gloam.model.backbones.dino import DinoBackbone
+from gloam.model.backbones.dino import WIDTHS, DinoBackbone
 from gloam.model.backbones.resnet import ResNetBackbone
 from gloam.model.config import ModelConfig
 
@@ -8,6 +8,6 @@ Backbone = DinoBackbone | ResNetBackbone
 
 
 def build_backbone(config: ModelConfig) -> Backbone:
-    if config.backbone == "dinov2-small":
-        return DinoBackbone(config.feature_dropout)
+    if config.backbone in WIDTHS:
+        return DinoBackbone(config.backbone, config.feature_dropout, config.windowed)
     return ResNetBackbone(config.backbone)

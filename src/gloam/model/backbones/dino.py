@@ -1,13 +1,14 @@
-"""A frozen DINOv2 for meaning, beside a small trained stem for edges."""
+"""DINOv2 for meaning, beside a small trained stem for edges."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gloam.model.backbones.vit import PATCH, WIDTH, VisionTransformer, from_published
+from gloam.model.backbones.vit import PATCH, VisionTransformer, from_published
 from gloam.model.convolution import Conv
-from gloam.model.layers import ChannelDropout, PixelNorm
+from gloam.model.layers import ChannelDropout, FirstConv, PixelNorm
 
+WIDTHS = {"dinov2-small": 384, "dinov2-base": 768}
 _TAPS = (5, 9, 12)
 FROZEN_STRIDE = 16
 _COARSE, _FINE = 192, 64
@@ -16,21 +17,21 @@ _COARSE, _FINE = 192, 64
 class DinoBackbone(nn.Module):
     channels = (2 * _FINE, _COARSE, _COARSE)
     strides = (8, 16, 32)
-    repository = "facebook/dinov2-small"
 
-    def __init__(self, dropout: float) -> None:
+    def __init__(self, name: str, dropout: float, windowed: bool) -> None:
         super().__init__()
-        self.trunk = VisionTransformer(_TAPS).requires_grad_(False)
+        self.repository = f"facebook/{name}"
+        self.trunk = VisionTransformer(WIDTHS[name], _TAPS, windowed).requires_grad_(False)
         self.project = nn.Sequential(
             ChannelDropout(dropout),  # frozen features never vary, so the heads would memorise them
-            nn.Conv2d(len(_TAPS) * WIDTH, _COARSE, 1),
+            nn.Conv2d(len(_TAPS) * WIDTHS[name], _COARSE, 1),
             PixelNorm(_COARSE),
         )
         self.context = nn.Sequential(Conv(_COARSE, _COARSE, 3), nn.GELU(), nn.Conv2d(_COARSE, _COARSE, 1))
         self.finer = nn.Sequential(nn.Conv2d(_COARSE, 4 * _FINE, 1), nn.PixelShuffle(2), nn.GELU())
         self.coarser = nn.Sequential(nn.Conv2d(_COARSE, _COARSE, 2, stride=2), nn.GELU())
         self.stem = nn.Sequential(
-            nn.Conv2d(3, _FINE // 2, 4, stride=4),
+            FirstConv(3, _FINE // 2, 4, stride=4),
             PixelNorm(_FINE // 2),
             nn.Conv2d(_FINE // 2, _FINE, 3, stride=2, padding=1),
             nn.ReLU(inplace=True),
@@ -42,7 +43,7 @@ class DinoBackbone(nn.Module):
         self.trunk.load_state_dict(from_published(weights))
 
     def frozen_features(self, images: Tensor) -> Tensor:
-        """(B, 3, H, W) -> (B, 1152, H / 16, W / 16). Shrinking by 14/16 gives each patch a stride of 16."""
+        """(B, 3, H, W) -> (B, 3 * width, H / 16, W / 16). Shrinking by 14/16 gives patches a stride of 16."""
         size = [side // FROZEN_STRIDE * PATCH for side in images.shape[2:]]
         return self.trunk(F.interpolate(images, size, mode="bilinear"))
 

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gloam.model.convolution import Conv
+from gloam.model.layers import whole_pixels
 
 
 class Variant(NamedTuple):
@@ -90,7 +91,9 @@ class ResNetBackbone(nn.Module):
     def frozen_features(self, images: Tensor) -> Tensor:
         """(B, 3, H, W) -> (B, 256, H / 4, W / 4)"""
         trunk = self.trunk
-        return trunk.layer1(F.max_pool2d(trunk.conv1(images, trunk.bn1, relu=True), 3, 2, 1))
+        with whole_pixels(images):
+            edges = trunk.conv1(images, trunk.bn1, relu=True)
+        return trunk.layer1(F.max_pool2d(edges, 3, 2, 1))
 
     def forward(self, images: Tensor, frozen: Tensor) -> list[Tensor]:
         maps = [frozen]

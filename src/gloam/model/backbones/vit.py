@@ -1,58 +1,80 @@
-"""DINOv2's small vision transformer, for inference at any image size."""
+"""DINOv2's vision transformer, at any image size."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gloam.model.layers import Linear, attend
+from gloam.model.layers import FirstConv, Linear, attend
 
-PATCH, WIDTH = 14, 384
-_HEADS, _DEPTH, _TRAINED_GRID = 6, 12, 37
+PATCH = 14
+_HEAD_WIDTH, _DEPTH, _TRAINED_GRID = 64, 12, 37
+_GLOBAL_EVERY = 3  # blocks, where the others attend within windows
+_USUAL_SPREAD = 0.015  # of the published weights, before layer scales are folded into them
 
 
 class _Block(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm1 = nn.LayerNorm(WIDTH, eps=1e-6)
-        self.qkv = Linear(WIDTH, 3 * WIDTH)
-        self.mix = Linear(WIDTH, WIDTH)
-        self.norm2 = nn.LayerNorm(WIDTH, eps=1e-6)
-        self.fc1 = Linear(WIDTH, 4 * WIDTH)
-        self.fc2 = Linear(4 * WIDTH, WIDTH)
+        self.norm1 = nn.LayerNorm(width, eps=1e-6)
+        self.qkv = Linear(width, 3 * width)
+        self.mix = Linear(width, width)
+        self.norm2 = nn.LayerNorm(width, eps=1e-6)
+        self.fc1 = Linear(width, 4 * width)
+        self.fc2 = Linear(4 * width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        attended = attend(*self.qkv(self.norm1(tokens)).unflatten(2, (3, _HEADS, -1)).unbind(2))
+        attended = attend(*self.qkv(self.norm1(tokens)).unflatten(2, (3, -1, _HEAD_WIDTH)).unbind(2))
         tokens = self.mix(attended.flatten(2), add=tokens)
         return self.fc2(self.fc1(self.norm2(tokens), "gelu"), add=tokens)
 
 
 class VisionTransformer(nn.Module):
-    def __init__(self, taps: tuple[int, ...]) -> None:
+    def __init__(self, width: int, taps: tuple[int, ...], windowed: bool = False) -> None:
         """`taps` are the blocks, counted from 1, whose outputs are returned."""
         super().__init__()
-        self.taps = taps
-        self.patches = nn.Conv2d(3, WIDTH, PATCH, PATCH)
-        self.class_token = nn.Parameter(torch.zeros(1, 1, WIDTH))
-        self.positions = nn.Parameter(torch.zeros(1, WIDTH, _TRAINED_GRID, _TRAINED_GRID))
-        self.blocks = nn.ModuleList(_Block() for _ in range(_DEPTH))
-        self.norm = nn.LayerNorm(WIDTH, eps=1e-6)
+        self.taps, self.windows = taps, 2 if windowed else 1  # along each side
+        self.patches = FirstConv(3, width, PATCH, PATCH)
+        self.class_token = nn.Parameter(torch.zeros(1, 1, width))
+        self.positions = nn.Parameter(torch.zeros(1, width, _TRAINED_GRID, _TRAINED_GRID))
+        self.blocks = nn.ModuleList(_Block(width) for _ in range(_DEPTH))
+        self.norm = nn.LayerNorm(width, eps=1e-6)
 
     def forward(self, images: Tensor) -> Tensor:
-        """(B, 3, 14h, 14w) -> (B, taps * 384, h, w)"""
+        """(B, 3, 14h, 14w), with h and w even -> (B, taps * width, h, w)"""
         patches = self.patches(images)
-        grid = patches.shape[2:]
-        patches = patches + F.interpolate(self.positions, grid, mode="bicubic")
-        tokens = torch.cat([self.class_token.expand(images.shape[0], -1, -1), patches.flatten(2).mT], 1)
+        batch, width, rows, columns = patches.shape
+        patches = patches + F.interpolate(self.positions, (rows, columns), mode="bicubic")
+        count, down, across = self.windows, rows // self.windows, columns // self.windows
+        grid = patches.permute(0, 2, 3, 1).reshape(batch, count, down, count, across, width)
+        tokens = grid.transpose(2, 3).reshape(batch * count**2, down * across, width)
+        # Each window has a class token of its own.
+        tokens = torch.cat([self.class_token.expand(tokens.shape[0], -1, -1), tokens], 1)
         outputs = []
         for number, block in enumerate(self.blocks, 1):
-            tokens = block(tokens)
+            whole = number % _GLOBAL_EVERY == 0
+            tokens = block(tokens.reshape(batch, -1, width) if whole else tokens).reshape(tokens.shape)
             if number in self.taps:
                 outputs.append(self.norm(tokens[:, 1:]))
-        return torch.cat(outputs, 2).unflatten(1, grid).permute(0, 3, 1, 2)
+        grid = torch.cat(outputs, 2).reshape(batch, count, count, down, across, -1)
+        return grid.transpose(2, 3).reshape(batch, rows, columns, -1).permute(0, 3, 1, 2)
+
+    def step_sizes(self, decay: float) -> dict[Tensor, float]:
+        """The weights that fine-tuning changes, each with its share of the last block's rate.
+
+        Each block gets `decay` times the next one's. Adam's steps do not grow with a weight, so the layers
+        that hold a layer scale, which runs from 0.1 to 10, get theirs in proportion.
+        """
+        sizes: dict[Tensor, float] = dict.fromkeys(self.patches.parameters(), decay**_DEPTH)
+        for number, block in enumerate(self.blocks, 1):
+            for name, layer in block.named_children():
+                scale = layer.get_parameter("weight").detach().std() if name in ("mix", "fc2") else None
+                size = decay ** (_DEPTH - number) * (1 if scale is None else float(scale) / _USUAL_SPREAD)
+                sizes |= dict.fromkeys(layer.parameters(), size)
+        return sizes | dict.fromkeys(self.norm.parameters(), 1.0)
 
 
 def from_published(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The hub's tensors as a state dict, folding together what is constant once the network is frozen."""
+    """The hub's tensors as a state dict, with each layer scale folded into its layer."""
     positions = weights["embeddings.position_embeddings"]
     state = {
         "class_token": weights["embeddings.cls_token"] + positions[:, :1],

@@ -31,6 +31,15 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     return shared.div_(union.clamp_(min=_TINY))
 
 
+def paired_overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """(..., 4) each -> the IoU and the generalised IoU of each pair, (...) each. Both have gradients."""
+    least, most = torch.minimum(first, second), torch.maximum(first, second)
+    inner, outer = (least[..., 2:] - most[..., :2]).clamp(min=0), most[..., 2:] - least[..., :2]
+    shared, hull = inner[..., 0] * inner[..., 1], (outer[..., 0] * outer[..., 1]).clamp(min=_TINY)
+    union = (area(first) + area(second) - shared).clamp(min=_TINY)
+    return shared / union, shared / union + union / hull - 1
+
+
 def encode(boxes: Tensor, goals: Tensor, stds: Stds) -> Tensor:
     """The deltas (..., 4) that move `boxes` onto `goals`. Finite for empty boxes, such as padding."""
     centre, size = _centre_and_size(boxes)
@@ -40,15 +49,19 @@ def encode(boxes: Tensor, goals: Tensor, stds: Stds) -> Tensor:
     return _scaled(deltas, [1 / std for std in stds])
 
 
-def decode(boxes: Tensor, deltas: Tensor, stds: Stds, image_sizes: Tensor) -> Tensor:
-    """(B, R, 4) boxes moved by their deltas, then clipped to each image's (B, 2) width and height."""
+def move(boxes: Tensor, deltas: Tensor, stds: Stds) -> Tensor:
+    """The inverse of `encode`."""
     centre, size = _centre_and_size(boxes)
     shift, log_ratio = _scaled(deltas, list(stds)).split(2, -1)
     centre = centre + size * shift
     half = size * log_ratio.clamp(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO).exp() / 2
+    return torch.cat([centre - half, centre + half], -1)
+
+
+def decode(boxes: Tensor, deltas: Tensor, stds: Stds, image_sizes: Tensor) -> Tensor:
+    """(B, R, 4) boxes moved by their deltas, then clipped to each image's (B, 2) width and height."""
     # A diverged model must still hand RoIAlign finite boxes; its loss is what reports the fault.
-    moved = torch.cat([centre - half, centre + half], -1).nan_to_num()
-    return moved.clamp(min=0).minimum(image_sizes.repeat(1, 2)[:, None])
+    return move(boxes, deltas, stds).nan_to_num().clamp(min=0).minimum(image_sizes.repeat(1, 2)[:, None])
 
 
 def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:

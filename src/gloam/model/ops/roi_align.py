@@ -1,6 +1,7 @@
 """RoIAlign over a pyramid: average pooling, half-pixel aligned, ceil(bin size) samples an axis."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from gloam.model.ops.boxes import area
 from gloam.model.ops.shapes import may_compact
+
+_WIDEST_ROW = 160 * 128  # columns times channels; past this, matrix products would hold too much
 
 
 def roi_align(features: Tensor, rois: Tensor, size: int, stride: int) -> Tensor:
@@ -23,12 +26,17 @@ class RoiPooler:
 
     def __init__(self, maps: Sequence[Tensor], strides: Sequence[int], finest_roi: float) -> None:
         self._strides, self._finest_roi = strides, finest_roi
-        self._maps = [level.float() for level in maps]  # (B, C, H, W) each
+        self._maps = list(maps)  # (B, C, H, W) each
+        self._atlas: Tensor | None = None
         if may_compact(maps[0]):
-            self._cells = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in self._maps])
+            self._cells = torch.cat([level.float().permute(0, 2, 3, 1).flatten(0, 2) for level in maps])
             self._maps = [level.to("meta") for level in self._maps]  # only their shapes are needed now
+        elif torch.compiler.is_exporting() or maps[0].shape[1] * maps[0].shape[3] > _WIDEST_ROW:
+            self._maps = [level.float().contiguous() for level in self._maps]
         else:
-            self._maps = [level.contiguous() for level in self._maps]
+            width = -(-maps[0].shape[3] // 8) * 8  # which the matrix units want
+            rows = [F.pad(level.permute(0, 2, 3, 1), (0, 0, 0, width - level.shape[3])) for level in maps]
+            self._atlas = torch.cat(rows, 1)  # (B, all levels' rows, width, C)
 
     def __call__(self, boxes: Tensor, image: Tensor, size: int, subdivide: int = 1) -> Tensor:
         """(N, 4) boxes of (N,) images -> (N, C, size, size), channels last.
@@ -38,6 +46,8 @@ class RoiPooler:
         level = (area(boxes).sqrt() / self._finest_roi + 1e-6).log2().floor().clamp(0, len(self._maps) - 1)
         if may_compact(boxes):
             return self._weighted_sums(boxes, image, level.long(), size, subdivide)
+        if self._atlas is not None:
+            return self._products(self._atlas, boxes, level.long(), size, subdivide)
         pool = self._onnx if torch.compiler.is_exporting() else self._torchvision
         pooled = pool(boxes, image, level.long(), size * subdivide)
         pooled = F.avg_pool2d(pooled, subdivide) if subdivide > 1 else pooled
@@ -55,6 +65,24 @@ class RoiPooler:
         from gloam.model.ops import onnx_forms
 
         return onnx_forms.pool(self._maps, self._strides, boxes, level, size)
+
+    def _products(self, atlas: Tensor, boxes: Tensor, level: Tensor, size: int, subdivide: int) -> Tensor:
+        """One matrix product down the levels' rows, and one across. Each image has equally many boxes."""
+        batch, rows, width, channels = atlas.shape
+
+        def of_level(values: Iterable[int]) -> Tensor:
+            # Python numbers, since making a tensor of them would copy from the host on every call.
+            return torch.stack([(level == index) * value for index, value in enumerate(values)]).sum(0)
+
+        heights, widths = (of_level(one.shape[axis] for one in self._maps) for axis in (2, 3))
+        tops = of_level(itertools.accumulate((one.shape[2] for one in self._maps[:-1]), initial=0))
+        strides = of_level(self._strides)
+        x1, y1, x2, y2 = (boxes / strides[:, None] - 0.5).unbind(1)
+        tallest, widest = self._maps[0].shape[2:]
+        down = _dense_weights(y1, y2, heights, size, subdivide, tallest, rows, tops).to(atlas.dtype)
+        across = _dense_weights(x1, x2, widths, size, subdivide, widest, width, 0 * tops).to(atlas.dtype)
+        bands = down.view(batch, -1, rows) @ atlas.flatten(2)  # (B, R * size, width * C)
+        return (across[:, None] @ bands.view(-1, size, width, channels)).permute(0, 3, 1, 2)
 
     def _weighted_sums(
         self, boxes: Tensor, image: Tensor, level: Tensor, size: int, subdivide: int
@@ -90,16 +118,42 @@ class _Taps(NamedTuple):
     needed: Tensor  # (N,) how many of the K each RoI needs
 
 
-def _axis_taps(start: Tensor, end: Tensor, extent: Tensor, bins: int, subdivide: int) -> _Taps:
-    """Bilinear sampling is separable, so each axis has its own weights."""
-    samples = ((end - start) / (bins * subdivide)).ceil() * subdivide
-    steps = torch.arange(max([1, *samples.unique().tolist()]), dtype=start.dtype)
-    start, span, extent, samples = (value[:, None, None] for value in (start, end - start, extent, samples))
-    at = start + span / bins * (torch.arange(bins)[:, None] + (steps + 0.5) / samples.clamp(min=1))
-    used = steps < samples  # `at` is (N, bins, most samples)
-    share = (used & (at >= -1) & (at <= extent)) / samples.clamp(min=1)
-    at = torch.where(used, at, at[..., :1]).clamp(min=0).minimum(extent - 1)
+def _samples(
+    start: Tensor, end: Tensor, extent: Tensor, bins: int, subdivide: int, longest: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """Where each bin samples one axis, and each sample's share of the bin: (N, bins, most samples) each.
 
+    Bilinear sampling is separable, so each axis has its own. `longest` bounds the spans, to fix the shape.
+    """
+    samples = ((end - start) / (bins * subdivide)).ceil() * subdivide
+    most = max([1, *samples.unique().tolist()]) if longest is None else longest // bins + subdivide
+    steps, places = (torch.arange(count, dtype=start.dtype, device=start.device) for count in (most, bins))
+    start, span, extent, samples = (value[:, None, None] for value in (start, end - start, extent, samples))
+    at = start + span / bins * (places[:, None] + (steps + 0.5) / samples.clamp(min=1))
+    used = steps < samples
+    share = (used & (at >= -1) & (at <= extent)) / samples.clamp(min=1)
+    return torch.where(used, at, at[..., :1]).clamp(min=0).minimum(extent - 1), share
+
+
+def _dense_weights(
+    start: Tensor,
+    end: Tensor,
+    extent: Tensor,
+    bins: int,
+    subdivide: int,
+    longest: int,
+    cells: int,
+    first: Tensor,
+) -> Tensor:
+    """(N, bins, cells) for boxes within a level that begins at cell `first` of the axis."""
+    at, share = _samples(start, end, extent, bins, subdivide, longest)
+    below = at.long() + first[:, None, None]
+    weights = at.new_zeros(len(at), bins, cells).scatter_add_(2, below, share * (1 - at.frac()))
+    return weights.scatter_add_(2, (below + 1).clamp(max=cells - 1), share * at.frac())
+
+
+def _axis_taps(start: Tensor, end: Tensor, extent: Tensor, bins: int, subdivide: int) -> _Taps:
+    at, share = _samples(start, end, extent, bins, subdivide)
     below = at.floor()
     first = below[..., :1]
     offset = (below - first).long()
@@ -109,7 +163,9 @@ def _axis_taps(start: Tensor, end: Tensor, extent: Tensor, bins: int, subdivide:
     weights.scatter_add_(2, offset, share * (1 - (at - below))).scatter_add_(
         2, offset + 1, share * (at - below)
     )
-    return _Taps((first.long() + torch.arange(weights.shape[2])).minimum(extent - 1), weights, count)
+    return _Taps(
+        (first.long() + torch.arange(weights.shape[2])).minimum(extent[:, None, None] - 1), weights, count
+    )
 
 
 class _Bags(NamedTuple):

@@ -1,0 +1,78 @@
+"""The models that come with gloam. Listing them needs no PyTorch."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict
+
+from safetensors import safe_open
+
+from gloam.defaults import DEFAULT_MODEL, HEADER_KEY, MODEL_NAME, XML_NAME
+from gloam.files import PathLike, read_json
+
+SCORES_FILE = Path(__file__).with_name("scores.json")  # written by tools/score_models.py
+_THREE_SETS = "ExDark, DAWN, and COCO's pictures of people"
+_NON_COMMERCIAL = "Non-commercial research only, as ExDark and DAWN are"
+
+
+class Score(TypedDict):
+    """Box AP as fractions of 1, with 95% intervals. `ap` is over IoU 0.50:0.95."""
+
+    data: str
+    split: str
+    images: int
+    ap: float
+    ap50: float
+    ap_interval: list[float]
+    ap50_interval: list[float]
+
+
+@dataclass(frozen=True)
+class PackagedModel:
+    name: str
+    purpose: str
+    data: str
+    terms: str
+    backbone: str  # on the Hugging Face hub; fetched on first use
+    download_bytes: int
+
+    @property
+    def file(self) -> Path:
+        return Path(__file__).with_name(f"{self.name}.safetensors")
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        with safe_open(self.file, "numpy") as file:
+            return tuple(json.loads(file.metadata()[HEADER_KEY])["classes"])
+
+    @property
+    def scores(self) -> dict[str, Score]:
+        """By condition: night, weather and day."""
+        return read_json(SCORES_FILE)[self.name]
+
+
+_SMALL, _BASE = ("facebook/dinov2-small", 88_249_960), ("facebook/dinov2-base", 346_345_912)
+_MODELS = (
+    PackagedModel(DEFAULT_MODEL, "Night, bad weather and day", _THREE_SETS, _NON_COMMERCIAL, *_SMALL),
+    PackagedModel("large", "The most accurate, and a teacher", _THREE_SETS, _NON_COMMERCIAL, *_BASE),
+    PackagedModel(
+        "coco",
+        "A start for your own training, free of ExDark's and DAWN's terms",
+        "COCO's pictures of people",
+        "COCO's: labels under CC BY 4.0, and each picture under its own licence",
+        *_SMALL,
+    ),
+)
+
+
+def models() -> dict[str, PackagedModel]:
+    """Each packaged model, by the name that `gloam.load` takes."""
+    return {model.name: model for model in _MODELS}
+
+
+def packaged(source: PathLike | None) -> PackagedModel | None:
+    """The one that `source` names, unless a model of the user's lies at that path. None is the default."""
+    if source is None:
+        return models()[DEFAULT_MODEL]
+    own = (Path(source), Path(source, MODEL_NAME), Path(source, XML_NAME))
+    return models().get(source) if isinstance(source, str) and not any(map(Path.is_file, own)) else None

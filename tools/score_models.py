@@ -1,0 +1,76 @@
+"""Scores the packaged models by night, in bad weather and by day, on three val splits.
+
+python -m tools.score_models FOLDER [--models default large] [--sizes 288 800] [--record]
+
+FOLDER holds exdark, dawn and coco-people. --record keeps the scores for `gloam models`.
+"""
+
+import argparse
+import logging
+from pathlib import Path
+
+import gloam
+from gloam.console import log
+from gloam.data.formats import open_dataset
+from gloam.data.leaks import Exposure
+from gloam.data.splits import for_scoring
+from gloam.evaluation.matching import match
+from gloam.evaluation.results import shared_classes
+from gloam.evaluation.running import from_model
+from gloam.evaluation.scores import measure
+from gloam.files import read_json, write_json
+from gloam.weights.packaged import SCORES_FILE, Score
+from gloam.wording import percent
+
+# The folder, the classes that are scored (None: all), and what to call them.
+CONDITIONS = {
+    "night": ("exdark", None, "ExDark"),
+    "weather": ("dawn", ("person", "car", "motorcycle", "bus", "truck"), "DAWN, five classes"),
+    "day": ("coco-people", ("person",), "COCO, person"),
+}
+
+
+def score(detector, folder, condition):
+    name, classes, title = CONDITIONS[condition]
+    split, val = for_scoring(open_dataset(folder / name), "val", Exposure.from_notes(detector.notes))
+    pairs = shared_classes(detector.classes, val)
+    pairs = {
+        ours: theirs for ours, theirs in pairs.items() if val.classes[theirs] in (classes or val.classes)
+    }
+    metrics = measure(match(val, from_model(detector, val, pairs), sorted(pairs.values())), split)
+    return {key: (metrics | {"data": title})[key] for key in Score.__annotations__}
+
+
+def cell(scores):
+    figures = [[scores[key], *scores[f"{key}_interval"]] for key in ("ap", "ap50")]
+    return " / ".join("{} ({}-{})".format(*map(percent, three)) for three in figures)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--models", nargs="+", default=list(gloam.models()))
+    parser.add_argument("--sizes", nargs="+", type=int, default=[None])
+    parser.add_argument("--record", action="store_true")
+    parser.add_argument("--device")
+    arguments = parser.parse_args()
+    if arguments.record and (arguments.sizes != [None] or {*arguments.models} - gloam.models().keys()):
+        parser.error("--record is for packaged models at their own size")
+    log.setLevel(logging.WARNING)
+    print("Box AP50:95 / AP50 on val, with 95% intervals\n")
+    print("| Model | Size |", " | ".join(map(str.capitalize, CONDITIONS)), "|\n" + "|---" * 5 + "|")
+    for name in arguments.models:
+        for size in arguments.sizes:
+            detector = gloam.load(name, size=size, device=arguments.device)
+            row = {condition: score(detector, arguments.folder, condition) for condition in CONDITIONS}
+            print(
+                f"| {name} | {detector.config.short_side} |",
+                *(f"{cell(one)} |" for one in row.values()),
+                flush=True,
+            )
+            if arguments.record:
+                write_json(SCORES_FILE, read_json(SCORES_FILE) | {name: row}, indent=2)
+
+
+if __name__ == "__main__":
+    main()
