@@ -3,7 +3,7 @@ import logging
 import pytest
 
 import gloam
-from gloam.console import log
+from gloam.support.console import log
 from gloam.weights.model_file import save_model
 from tests.scenes import write_scenes
 from tests.support import SMALL_SETTINGS, small_model

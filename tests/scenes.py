@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from gloam.files import write_json
+from gloam.support.files import write_json
 
 _CLASSES = ("ball", "cone", "crate")
 _WIDTH, _HEIGHT = 256, 192

@@ -14,10 +14,11 @@ import torch
 from PIL import Image
 
 import gloam
-from gloam import GloamError, rle
+from gloam import GloamError
 from gloam.data.conditions import with_conditions
 from gloam.data.formats import open_dataset
 from gloam.media.images import read_header
+from gloam.support import rle
 from gloam.training.presets import PRESETS, read_changes, with_changes
 from gloam.weights.mmdet.checkpoint import read_checkpoint
 from tests.support import SMALL_SETTINGS, coco_content, save_coco, save_image, save_json, save_text, voc_xml

@@ -8,8 +8,8 @@ import pytest
 
 import gloam
 from gloam.cli import main
-from gloam.files import output_folder
-from gloam.hub import pretrained_file
+from gloam.support.files import output_folder
+from gloam.support.hub import pretrained_file
 
 
 @pytest.fixture

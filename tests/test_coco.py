@@ -4,9 +4,10 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
 import gloam
-from gloam import GloamError, rle
+from gloam import GloamError
 from gloam.data.coco.writing import write_labels
 from gloam.data.formats import open_dataset
+from gloam.support import rle
 from tests.support import coco_content, noise, real_data, save_coco, save_image, save_json
 
 

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 import gloam
-from gloam.inference.engine import TorchEngine
+from gloam.detectors.engine import TorchEngine
+from gloam.detectors.htc import HtcFinder
 from gloam.model.structures import to_device
 from gloam.training.batches import collate
 from tests.support import noise, small_model
@@ -44,7 +45,9 @@ def test_training_learns(scenes, small_settings, tmp_path):
 @pytest.mark.parametrize("backbone", ["dinov2-small", "resnet50"])
 def test_replayed_graphs_equal_plain_runs(backbone):
     model = small_model(backbone=backbone).place(CUDA)
-    replayed, plain = (gloam.Detector(TorchEngine(model, replay=replay)) for replay in (True, False))
+    replayed, plain = (
+        gloam.Detector(HtcFinder(TorchEngine(model, replay=replay))) for replay in (True, False)
+    )
     for seed, width in enumerate(4 * [80, 120, 85]):
         ours, theirs = (one(noise(width, 60, seed), score=0.05, masks=True) for one in (replayed, plain))
         # An untrained model's scores hardly depend on the picture, and ties may fall either way.
@@ -53,4 +56,4 @@ def test_replayed_graphs_equal_plain_runs(backbone):
         assert ours.scores[:5] == pytest.approx(theirs.scores[:5], abs=1e-3)
         alike = np.abs(ours.mask_grids[:5, None] - theirs.mask_grids).max((2, 3)).min(1)
         assert alike.max() < 0.01
-    assert len(replayed.engine.replays._graphs) == 2
+    assert len(replayed.finder.engine.replays._graphs) == 2

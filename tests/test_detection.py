@@ -11,11 +11,12 @@ from safetensors.torch import save_file
 
 import gloam
 from gloam import Detections, GloamError
-from gloam.inference.detector import Detector
-from gloam.inference.engine import RememberingEngine
+from gloam.detectors.htc import HtcFinder
+from gloam.detectors.remembering import RememberingFinder
 from gloam.media.drawing import draw
 from gloam.model.config import ModelConfig
 from gloam.model.structures import Predictions
+from gloam.pipeline.detector import Detector
 from gloam.weights.model_file import save_model
 from tests.support import CPU, noise, save_image, small_model
 
@@ -127,7 +128,9 @@ def test_a_box_found_in_the_resized_picture_returns_to_its_place(seed):
     picture = np.zeros((height, width), np.uint8)
     picture[box[1] : box[3], box[0] : box[2]] = 255
     resized_pixel = max(max(width, height) / 320, min(width, height) / 200)
-    assert np.abs(Detector(BrightPatch())(picture).boxes[0] - box).max() <= 0.6 * resized_pixel + 0.1
+    assert (
+        np.abs(Detector(HtcFinder(BrightPatch()))(picture).boxes[0] - box).max() <= 0.6 * resized_pixel + 0.1
+    )
 
 
 def test_a_weight_that_is_not_a_number_is_damage(tmp_path):
@@ -147,7 +150,7 @@ def test_an_export_beside_a_runs_model_does_not_stand_in_for_it(tmp_path):
 def test_remembered_pictures_give_the_models_answer_at_each_score(detector, scenes):
     first, second = scenes / "train/scene-01.png", scenes / "train/scene-02.png"
     middle = float(np.median(detector(first, score=0.05).scores))
-    remembering = Detector(RememberingEngine(detector.engine, least_score=0.05, size=2))
+    remembering = Detector(RememberingFinder(detector.finder, least_score=0.05, size=2))
     for picture, score, masks, runs in [
         (first, 0.99, False, 1),
         (first, 0.05, False, 0),
@@ -157,7 +160,7 @@ def test_remembered_pictures_give_the_models_answer_at_each_score(detector, scen
         (second, middle, False, 1),  # forgotten by now
         (second, 0.0, False, 1),
     ]:
-        with patch.object(detector.engine, "predict", wraps=detector.engine.predict) as predict:
+        with patch.object(detector.finder.engine, "predict", wraps=detector.finder.engine.predict) as predict:
             found = remembering(picture, score=score, masks=masks)
         assert predict.call_count == runs
         assert found.to_coco() == detector(picture, score=score, masks=masks).to_coco()

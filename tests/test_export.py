@@ -13,11 +13,11 @@ import torch
 
 import gloam
 from gloam import GloamError
-from gloam.extras import library
-from gloam.inference.batching import resize, stack
-from gloam.inference.export.resizing import Resizing
-from gloam.inference.export.runtimes import compile_openvino
+from gloam.detectors.batching import resize, stack
+from gloam.detectors.export.resizing import Resizing
+from gloam.detectors.export.runtimes import compile_openvino
 from gloam.media.images import read_image
+from gloam.support.extras import library
 from gloam.training.presets import PRESETS
 from gloam.weights.model_file import save_model
 from tests.support import noise, small_model
@@ -72,7 +72,7 @@ def test_the_bare_graph_matches_pytorch_at_any_size_and_on_a_blank_image(onnx_fi
         scene[90:95],
         np.zeros_like(scene),
     ):
-        resized = resize(np.ascontiguousarray(picture), detector.config)
+        resized = resize(np.ascontiguousarray(picture), detector.finder.config)
         outputs = run({"image": np.float32(resized)})
         assert_same(outputs[0], outputs[1], outputs[2], detector(resized, score=0.001))
         # The graph's own resizing may round a few pixels the other way, which reorders the weak detections.

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torchvision.models.resnet import Bottleneck, ResNet
 
-from gloam.inference.batching import stack
-from gloam.inference.replays import Replays, _Graph
+from gloam.acceleration.replays import Replays, _Graph
+from gloam.detectors.batching import stack
 from gloam.model.backbones.resnet import VARIANTS, ResNetBackbone
 from gloam.model.convolution import Conv
 from gloam.model.layers import Linear, attend

@@ -15,8 +15,8 @@ from safetensors.torch import load_file
 
 import gloam
 from gloam import GloamError
-from gloam.inference import outputs
 from gloam.model.htc import HTC
+from gloam.pipeline import outputs
 from gloam.training import loop
 from gloam.training.feature_cache import FeatureCache
 from gloam.training.optimizer import Optimizer

@@ -1,7 +1,7 @@
 import json
 
-from gloam import rle
 from gloam.masks.sam import Guess
+from gloam.support import rle
 from tools import mask_study
 
 

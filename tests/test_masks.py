@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import gloam
-from gloam import rle
 from gloam.data.formats import open_dataset
 from gloam.masks import labelling
 from gloam.masks.sam import Guess
 from gloam.media.images import read_image
 from gloam.model.structures import UNLABELLED
+from gloam.support import rle
 from gloam.training.batches import semantic_map
 from gloam.training.examples import Example, Mask, load_example
 from gloam.training.views import View

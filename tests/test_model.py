@@ -5,10 +5,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from gloam.hub import pretrained_file
 from gloam.model.backbones.vit import VisionTransformer, from_published
 from gloam.model.ops.shapes import fixed_shapes
 from gloam.model.structures import Candidates, to_device
+from gloam.support.hub import pretrained_file
 from gloam.training.batches import collate
 from gloam.training.examples import Example, Mask
 from gloam.training.presets import PRESETS

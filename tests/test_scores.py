@@ -6,8 +6,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import gloam
-from gloam import GloamError, rle
+from gloam import GloamError
 from gloam.cli.summaries import of_metrics
+from gloam.support import rle
 from tests.support import coco_content, real_data, save_coco, save_image, save_json
 
 HEADLINES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")

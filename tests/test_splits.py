@@ -19,23 +19,27 @@ def test_a_missing_val_split_is_seeded_announced_and_never_the_test_split(tmp_pa
     save_coco(tmp_path / "train/labels.json", coco_content(30))
     save_coco(tmp_path / "test/labels.json", coco_content(5), seed=100)
     dataset = open_dataset(tmp_path)
-    train, val, exposure = for_training([dataset], seed=0)
+    train, val, seen_images = for_training([dataset], seed=0)
     assert "no val split" in notes.text
     assert (len(train.samples), len(val.samples)) == (27, 3)
     assert digests(train) | digests(val) == digests(dataset.split("train"))
-    assert for_training([dataset], seed=0).exposure == exposure != for_training([dataset], seed=1).exposure
-    assert digests(for_scoring(dataset, "val", exposure)[1]) == digests(val)
+    assert (
+        for_training([dataset], seed=0).seen_images
+        == seen_images
+        != for_training([dataset], seed=1).seen_images
+    )
+    assert digests(for_scoring(dataset, "val", seen_images)[1]) == digests(val)
     # Fine-tuning with another seed must not score on what the first run trained on.
-    assert digests(for_training([dataset], 1, exposure).val) == digests(val)
+    assert digests(for_training([dataset], 1, seen_images).val) == digests(val)
 
 
 def test_a_val_score_leaves_out_what_the_model_was_trained_on(tmp_path, notes):
     dataset = open_dataset(save_coco(tmp_path / "instances_val2017.json", coco_content(10)))
-    train, val, exposure = for_training([dataset], seed=0)
-    assert digests(for_scoring(dataset, None, exposure)[1]) == digests(val)
+    train, val, seen_images = for_training([dataset], seed=0)
+    assert digests(for_scoring(dataset, None, seen_images)[1]) == digests(val)
     assert "Leaving out 9 images" in notes.text
     with pytest.raises(GloamError, match="trained on every val image"):
-        for_scoring(train, "val", exposure)
+        for_scoring(train, "val", seen_images)
 
 
 def test_each_images_own_split_is_understood_or_refused(tmp_path):

@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 import gloam
 from gloam.data.formats import open_dataset
 from gloam.masks.labelling import with_masks
-from gloam.team import ALONE, cut, joined
+from gloam.support.team import ALONE, cut, joined
 from gloam.training.feeding import Feeder
 from gloam.training.optimizer import Optimizer
 from gloam.training.presets import PRESETS

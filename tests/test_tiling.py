@@ -6,7 +6,7 @@ import pytest
 import gloam
 from gloam import Detections, GloamError
 from gloam.data.formats import open_dataset
-from gloam.inference.tiling import merge, windows
+from gloam.detectors.tiling import merge, windows
 from gloam.media.images import read_image
 from gloam.training.examples import load_example
 from gloam.training.presets import PRESETS
@@ -29,7 +29,7 @@ def seen(boxes, left, top, right, bottom):
 def test_tiles_are_of_one_size_cover_the_picture_and_overlap(seed):
     random = np.random.default_rng(seed)
     width, height = random.integers(130, 3000, 2).tolist()
-    tiles = windows(width, height, CONFIG, [True, 128][seed % 2])
+    tiles = windows(width, height, 480, [True, 128][seed % 2])
     covered = np.zeros((height, width), bool)
     for tile in tiles:
         tile.crop(covered)[:] = True
@@ -47,16 +47,16 @@ def test_each_object_comes_out_once_and_whole_wherever_the_seams_fall(seed, whol
     sides = random.uniform(10, 490, (6, 2))
     starts = cells + random.uniform(0, 495 - sides)
     boxes = np.concatenate([starts, starts + sides], 1)
-    tiles = [(tile, seen(boxes, *tile)) for tile in windows(1500, 1000, CONFIG, 200 + 10 * seed)]
-    found = merge(seen(boxes if whole_sees_them else boxes[:0], 0, 0, 1500, 1000), tiles, CONFIG)
+    tiles = [(tile, seen(boxes, *tile)) for tile in windows(1500, 1000, 480, 200 + 10 * seed)]
+    found = merge(seen(boxes if whole_sees_them else boxes[:0], 0, 0, 1500, 1000), tiles, 0.5)
     np.testing.assert_allclose(sorted(found.boxes.tolist()), sorted(boxes.tolist()), atol=0.01)
     assert (found.mask_grids > 0.5).mean((1, 2)).min() > 0.9
 
 
 def test_neighbours_that_touch_at_a_seam_stay_apart():
     boxes = np.array([[100, 20, 500, 60], [100, 58, 500, 100]])
-    tiles = [(tile, seen(boxes, *tile)) for tile in windows(600, 300, CONFIG, 300)]
-    assert sorted(merge(seen(boxes[:0], 0, 0, 600, 300), tiles, CONFIG).boxes.tolist()) == boxes.tolist()
+    tiles = [(tile, seen(boxes, *tile)) for tile in windows(600, 300, 480, 300)]
+    assert sorted(merge(seen(boxes[:0], 0, 0, 600, 300), tiles, 0.5).boxes.tolist()) == boxes.tolist()
 
 
 def test_a_crops_boxes_stay_on_their_objects(tmp_path):

@@ -4,21 +4,22 @@ import json
 import os
 import signal
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import gloam
 from gloam import GloamError
 from gloam.data.formats import open_dataset
-from gloam.inference import outputs
-from gloam.inference.detector import Detector
-from gloam.inference.engine import RememberingEngine, TorchEngine
+from gloam.detectors.engine import TorchEngine
+from gloam.detectors.htc import HtcFinder
 from gloam.media.video import read_frames
+from gloam.pipeline import outputs
+from gloam.pipeline.detector import Detector
 from tests.support import noise, number_of, numbered, save_image, save_video, small_model
 
 TIMES = [0, 40, 80, 500, 540, 1200, 1240]
@@ -26,7 +27,7 @@ TIMES = [0, 40, 80, 500, 540, 1200, 1240]
 
 @pytest.fixture(scope="module")
 def detector():
-    return Detector(TorchEngine(small_model(("=cat", "dog"))))
+    return Detector(HtcFinder(TorchEngine(small_model(("=cat", "dog")))))
 
 
 def clip(name="clip.mp4", length=7, **options):
@@ -89,14 +90,14 @@ def test_odd_sizes_and_clashing_names(detector):
 
 
 def test_ctrl_c_leaves_valid_files(detector, monkeypatch):
-    predict, calls = detector.engine.predict, itertools.count(1)
+    predict, calls = detector.finder.engine.predict, itertools.count(1)
 
     def interrupted_at_the_fourth(*request):
         if next(calls) == 4:
             os.kill(os.getpid(), signal.SIGINT)
         return predict(*request)
 
-    monkeypatch.setattr(detector.engine, "predict", interrupted_at_the_fourth)
+    monkeypatch.setattr(detector.finder.engine, "predict", interrupted_at_the_fourth)
     previous = signal.signal(
         signal.SIGINT, signal.default_int_handler
     )  # a background job starts with it ignored
@@ -127,29 +128,28 @@ def test_frames_are_drawn_beside_the_network_and_written_in_order(detector, monk
 
 def test_a_failure_loses_none_of_the_frames_before_it(detector, monkeypatch):
     monkeypatch.setattr(os, "process_cpu_count", lambda: 16)
-    predict, calls = detector.engine.predict, iter(range(100))
+    predict, calls = detector.finder.engine.predict, iter(range(100))
 
     def out_of_memory_at_the_seventh(*request):
         if next(calls) == 6:
             raise GloamError("Out of memory.")
         return predict(*request)
 
-    monkeypatch.setattr(detector.engine, "predict", out_of_memory_at_the_seventh)
+    monkeypatch.setattr(detector.finder.engine, "predict", out_of_memory_at_the_seventh)
     with pytest.raises(GloamError, match=r"Out of memory.*so far"):
         gloam.detect(clip(length=9), model=detector, out="out")
     assert len(json.loads(Path("out/detections.json").read_text())["images"]) == 6
     assert len(list(read_frames(Path("out/pictures/clip.mp4")))) == 6
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_a_stream_gives_every_result_before_its_sources_error(detector, monkeypatch, device):
+@pytest.mark.parametrize("batch", [1, 4])
+def test_a_stream_gives_every_result_before_its_sources_error(detector, monkeypatch, batch):
     def camera():
         yield from 6 * [noise()]
         raise OSError("unplugged")
 
     monkeypatch.setattr(os, "process_cpu_count", lambda: 16)
-    monkeypatch.setattr(detector, "engine", RememberingEngine(detector.engine, 0, 1))
-    detector.engine.device = torch.device(device)  # only for the size of a batch
+    monkeypatch.setattr(detector.finder, "traits", replace(detector.traits, batch=batch))
     results = detector.stream(camera())
     assert len([*itertools.islice(results, 6)]) == 6
     with pytest.raises(OSError, match="unplugged"):

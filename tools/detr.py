@@ -9,14 +9,14 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from gloam.console import progress
 from gloam.data.coco.writing import sample_entry, writing_detections
 from gloam.data.formats import open_dataset
 from gloam.data.splits import select
 from gloam.detections import Detections
-from gloam.devices import choose_device
-from gloam.files import new_file
-from gloam.hub import pretrained_file
+from gloam.support.console import progress
+from gloam.support.devices import choose_device
+from gloam.support.files import new_file
+from gloam.support.hub import pretrained_file
 
 REPOSITORY = "facebook/detr-resnet-50"
 _FILES = ("model.safetensors", "config.json", "preprocessor_config.json")

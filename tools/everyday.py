@@ -24,7 +24,7 @@ from PIL import Image
 import gloam
 from gloam.data.coco.writing import write_labels
 from gloam.data.formats import open_dataset
-from gloam.files import write_json
+from gloam.support.files import write_json
 
 
 def make_inputs(data):

@@ -9,8 +9,8 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from gloam.data.formats import open_dataset
-from gloam.devices import choose_device
 from gloam.masks.labelling import with_masks
+from gloam.support.devices import choose_device
 
 
 def mask_ious(dataset, source):

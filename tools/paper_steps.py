@@ -10,11 +10,11 @@ import time
 import torch
 
 from gloam.data.formats import open_dataset
-from gloam.devices import choose_device
-from gloam.hub import load_pretrained
 from gloam.masks.labelling import with_masks
 from gloam.model.backbones.resnet import ResNetBackbone
 from gloam.model.htc import HTC
+from gloam.support.devices import choose_device
+from gloam.support.hub import load_pretrained
 from gloam.training.feeding import Feeder
 from gloam.training.optimizer import Optimizer
 from gloam.training.presets import PRESETS

@@ -23,14 +23,14 @@ from safetensors.torch import save_file
 import gloam
 from gloam.data.coco.writing import write_labels
 from gloam.data.formats import open_dataset
-from gloam.data.leaks import Exposure
+from gloam.data.leaks import SeenImages
 from gloam.data.pixels import loaders
 from gloam.data.splits import for_scoring
-from gloam.devices import choose_device
-from gloam.files import write_json
 from gloam.model.backbones.resnet import VARIANTS
+from gloam.support.devices import choose_device
+from gloam.support.files import write_json
+from gloam.support.wording import percent, split_title
 from gloam.training.presets import PRESETS
-from gloam.wording import percent, split_title
 from tools.paper_steps import seeded_backbone
 
 TITLES = {"exdark": "ExDark", "rtts": "RTTS", "cure_tsd": "CURE-TSD"}
@@ -52,11 +52,13 @@ def measure(data, folder, preset, stride, device, **options):
     dataset = open_dataset(data, stride=stride)
     split = "test" if {"train", "test"} <= set(dataset.splits) else "val"
     metrics = gloam.evaluate(data, detector, split=split, stride=stride)
-    scored = for_scoring(dataset, split, Exposure.from_notes(detector.notes))[1].samples[:_TIMED_IMAGES]
+    scored = for_scoring(dataset, split, SeenImages.from_notes(detector.traits.notes))[1].samples[
+        :_TIMED_IMAGES
+    ]
     seconds = []
     for load in loaders([scored[0], *scored]):  # the first warms up
         pixels, start = load(), time.perf_counter()
-        detector(pixels, score=detector.config.least_score, masks=True)
+        detector(pixels, score=detector.finder.config.least_score, masks=True)
         seconds.append(time.perf_counter() - start)
     return {"metrics": metrics, "memory": memory, "fps": 1 / statistics.median(seconds[1:])}
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from gloam.data.formats import open_dataset
-from gloam.inference.batching import stack
+from gloam.detectors.batching import stack
 from gloam.masks.labelling import with_masks
 from gloam.media.images import read_image
 from gloam.model.config import LossConfig
@@ -89,7 +89,7 @@ def _compare_image(settings, theirs, ours, path):
     # The masks are compared on MMDetection's boxes.
     rois = expected.bboxes * torch.tensor(batch["data_samples"][0].scale_factor).repeat(2)
     their_masks = torch.stack(stages, 1)[torch.arange(len(rois)), :, expected.labels].sigmoid()
-    features, _ = ours.model.find_boxes(stack([ours.prepare_pixels(read_image(path)).picture]))
+    features, _ = ours.model.find_boxes(stack([ours.finder.fit(read_image(path)).pixels]))
     given = Predictions(
         rois[None], expected.scores[None], expected.labels[None], torch.ones(1, len(rois), dtype=bool)
     )
@@ -108,7 +108,7 @@ def _compare_image(settings, theirs, ours, path):
 
 
 def _compare_training(theirs, ours, samples, loss_config):
-    examples = [load_example(View(sample), read_image(sample.path), ours.config) for sample in samples]
+    examples = [load_example(View(sample), read_image(sample.path), ours.finder.config) for sample in samples]
     maps = [semantic_map(example, 1, background=len(ours.classes)) for example in examples]
     batch = peer.train_batch(theirs, examples, maps)
     expected = {

@@ -14,9 +14,9 @@ import numpy as np
 from PIL import Image
 
 from gloam.data.formats import open_dataset
-from gloam.files import write_json
 from gloam.media.images import read_image
 from gloam.media.video import writing_video
+from gloam.support.files import write_json
 from gloam.weights.model_file import save_model
 from tests.scenes import write_scenes
 from tests.support import SMALL_SETTINGS, small_model

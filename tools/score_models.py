@@ -10,17 +10,17 @@ import logging
 from pathlib import Path
 
 import gloam
-from gloam.console import log
 from gloam.data.formats import open_dataset
-from gloam.data.leaks import Exposure
+from gloam.data.leaks import SeenImages
 from gloam.data.splits import for_scoring
 from gloam.evaluation.matching import match
 from gloam.evaluation.results import shared_classes
 from gloam.evaluation.running import from_model
 from gloam.evaluation.scores import measure
-from gloam.files import read_json, write_json
+from gloam.support.console import log
+from gloam.support.files import read_json, write_json
+from gloam.support.wording import percent
 from gloam.weights.packaged import SCORES_FILE, Score
-from gloam.wording import percent
 
 # The folder, the classes that are scored (None: all), and what to call them.
 CONDITIONS = {
@@ -32,7 +32,7 @@ CONDITIONS = {
 
 def score(detector, folder, condition):
     name, classes, title = CONDITIONS[condition]
-    split, val = for_scoring(open_dataset(folder / name), "val", Exposure.from_notes(detector.notes))
+    split, val = for_scoring(open_dataset(folder / name), "val", SeenImages.from_notes(detector.traits.notes))
     pairs = shared_classes(detector.classes, val)
     pairs = {
         ours: theirs for ours, theirs in pairs.items() if val.classes[theirs] in (classes or val.classes)
@@ -64,7 +64,7 @@ def main():
             detector = gloam.load(name, size=size, device=arguments.device)
             row = {condition: score(detector, arguments.folder, condition) for condition in CONDITIONS}
             print(
-                f"| {name} | {detector.config.short_side} |",
+                f"| {name} | {detector.finder.config.short_side} |",
                 *(f"{cell(one)} |" for one in row.values()),
                 flush=True,
             )

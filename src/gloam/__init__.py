@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from gloam.data.audit import check
     from gloam.data.convert import convert
     from gloam.detections import Detections
-    from gloam.errors import GloamError
-    from gloam.inference.detector import Detector, load
-    from gloam.inference.export.writing import export
-    from gloam.inference.folders import detect
+    from gloam.detectors.export.writing import export
     from gloam.masks.export import make_masks
+    from gloam.pipeline.detector import Detector, load
+    from gloam.pipeline.folders import detect
+    from gloam.support.errors import GloamError
     from gloam.training.train import Run, train
     from gloam.weights.mmdet.convert import import_mmdet
     from gloam.weights.packaged import models
@@ -41,17 +41,17 @@ __all__ = [
 # Imported on first use: PyTorch takes seconds to load, and `gloam --help` must not wait for it.
 _HOMES = {
     "Detections": "detections",
-    "Detector": "inference.detector",
-    "GloamError": "errors",
+    "Detector": "pipeline.detector",
+    "GloamError": "support.errors",
     "Run": "training.train",
     "check": "data.audit",
     "compare": "analysis.compare",
     "convert": "data.convert",
-    "detect": "inference.folders",
+    "detect": "pipeline.folders",
     "evaluate": "analysis.evaluate",
-    "export": "inference.export.writing",
+    "export": "detectors.export.writing",
     "import_mmdet": "weights.mmdet.convert",
-    "load": "inference.detector",
+    "load": "pipeline.detector",
     "make_masks": "masks.export",
     "models": "weights.packaged",
     "stress": "analysis.stress",

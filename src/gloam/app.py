@@ -5,19 +5,19 @@ import shutil
 import signal
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gloam.defaults import CSV_NAME, DETECTIONS_NAME, PICTURES_NAME, SCORE
-from gloam.errors import GloamError
-from gloam.inference.detector import Detector
-from gloam.inference.engine import RememberingEngine
-from gloam.inference.folders import detect
+from gloam.detectors.remembering import RememberingFinder
 from gloam.media.images import IMAGE_SUFFIXES
 from gloam.media.video import VIDEO_SUFFIXES, is_video, read_video_header
+from gloam.pipeline.detector import Detector
+from gloam.pipeline.folders import detect
+from gloam.support.defaults import CSV_NAME, DETECTIONS_NAME, PICTURES_NAME, SCORE
+from gloam.support.errors import GloamError
 from gloam.weather.challenges import LEVELS, challenged
 
 _MOST_FRAMES = 60  # of a clip, spread evenly, so that an answer comes within a minute on a CPU
@@ -77,8 +77,8 @@ def serve(detector: Detector, port: int | None, announce: Callable[[str], object
             "font": ["system-ui", "sans-serif"],
             "font_mono": ["ui-monospace", "monospace"],
         }  # none to fetch
-        engine = RememberingEngine(detector.engine, _LEAST_SCORE, 4 * _MOST_FRAMES)
-        blocks = _layout(gradio, _Page(Detector(engine).at_size(detector.config.short_side), Path(scratch)))
+        finder = RememberingFinder(detector.finder, _LEAST_SCORE, 4 * _MOST_FRAMES)
+        blocks = _layout(gradio, _Page(replace(detector, finder=finder), Path(scratch)))
         try:
             _, address, _ = blocks.launch(
                 server_name="127.0.0.1",
@@ -124,7 +124,7 @@ def _layout(gradio: Any, page: _Page) -> Any:
                     label="Photo or clip", file_types=sorted(IMAGE_SUFFIXES | VIDEO_SUFFIXES), height=130
                 )
                 score = gradio.Slider(_LEAST_SCORE, 0.95, SCORE, step=0.05, label="Score threshold")
-                masks = gradio.Checkbox(label="Masks", interactive=page.detector.config.mask_heads)
+                masks = gradio.Checkbox(label="Masks", interactive=page.detector.traits.has_masks)
                 levels = [gradio.Slider(0, LEVELS[-1], 0, step=1, label=name) for name in ("Darken", "Haze")]
             with gradio.Column(scale=2):
                 outputs = [

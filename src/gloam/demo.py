@@ -6,10 +6,10 @@ from typing import NamedTuple
 from PIL import Image, ImageOps
 
 from gloam.detections import Detections
-from gloam.extras import library
-from gloam.files import PathLike, output_folder
-from gloam.inference.detector import load
 from gloam.media.drawing import draw, save_picture
+from gloam.pipeline.detector import load
+from gloam.support.extras import library
+from gloam.support.files import PathLike, output_folder
 from gloam.weather.challenges import challenged
 
 # scikit-image ships these: by NASA (public domain), Stefan van der Walt and Rachel Michetti (both CC0).

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gloam import rle
-from gloam.errors import GloamError
+from gloam.support import rle
+from gloam.support.errors import GloamError
 
 
 class MaskPatch(NamedTuple):
@@ -73,6 +73,11 @@ class Detections:
             top, down = stretch(y1, y2, self.height, grid.shape[0])
             left, across = stretch(x1, x2, self.width, grid.shape[1])
             yield MaskPatch(down @ grid @ across.T >= 0.5, left, top)
+
+    def resized(self, width: int, height: int) -> Detections:
+        """The same objects, in a picture that is stretched to that size."""
+        old, new = (np.array(size * 2, np.float32) for size in ((self.width, self.height), (width, height)))
+        return replace(self, boxes=np.minimum(self.boxes * (new / old), new), width=width, height=height)
 
     def to_records(self) -> list[dict[str, Any]]:
         """Plain dicts, as for JSON or a data frame."""

@@ -19,7 +19,7 @@ from pathlib import Path
 import torch
 
 from gloam.data.formats import open_dataset
-from gloam.devices import choose_device
+from gloam.support.devices import choose_device
 from tools import parity, peer
 from tools.benchmark import contenders, worker
 from tools.benchmark.contenders import Job

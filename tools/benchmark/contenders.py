@@ -9,10 +9,10 @@ import torch
 
 import gloam
 from gloam.data.dataset import Dataset
-from gloam.defaults import SCORE
-from gloam.devices import inference_dtype, precision
 from gloam.media.images import read_image
 from gloam.model.config import ModelConfig
+from gloam.support.defaults import SCORE
+from gloam.support.devices import inference_dtype, precision
 from gloam.training.batches import semantic_map
 from gloam.training.examples import load_example
 from gloam.training.feeding import Feeder
@@ -93,10 +93,12 @@ class GloamDetection(_Contender):
         self.detector = gloam.load(None if job.model == "detr" else job.folder, device=str(job.device))
 
     def run(self, turn):
-        score = SCORE if self.job.model == "detr" else self.detector.config.least_score
+        score = SCORE if self.job.model == "detr" else self.detector.finder.config.least_score
         found = self.detector(self.source(turn), score=score, masks=self.job.kind == "masks")
         assert found.masks is not None or self.job.kind == "boxes"  # reading them pastes them at full size
-        assert self.job.model == "detr" or len(found) == self.detector.config.most_detections, _LESS_WORK
+        assert self.job.model == "detr" or len(found) == self.detector.finder.config.most_detections, (
+            _LESS_WORK
+        )
         return 1
 
     def stages(self):

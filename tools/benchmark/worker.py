@@ -10,7 +10,7 @@ from unittest.mock import patch
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from gloam.devices import inference_dtype, reuse_freed_memory
+from gloam.support.devices import inference_dtype, reuse_freed_memory
 from tools.everyday import peak_resident_bytes
 
 _SETTLING_SECONDS = 0.5  # the other contender's threads spin for a moment after its turn

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gloam.console import log, some_of
-from gloam.errors import GloamError
 from gloam.evaluation.precision import average_precision, interval, mean_over_classes, resamples
 from gloam.evaluation.saved import SavedMatches, load_matches
 from gloam.evaluation.scores import condition_groups
-from gloam.files import PathLike, new_file, write_json
 from gloam.report.comparison import Comparison, Contrast, Row, write_comparison
+from gloam.support.console import log, some_of
+from gloam.support.errors import GloamError
+from gloam.support.files import PathLike, new_file, write_json
 
 PRODUCTS = JSON_NAME, PAGE_NAME = "comparison.json", "comparison.html"
 

@@ -1,6 +1,6 @@
 """How a model's score falls as its own test pictures get darker, hazier or worse in ten other ways."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,33 +8,37 @@ from typing import Any
 
 import numpy as np
 
-from gloam.console import log, progress
-from gloam.data.dataset import Dataset
+from gloam.data.dataset import Dataset, Sample
 from gloam.data.formats import open_dataset
-from gloam.data.leaks import Exposure
+from gloam.data.leaks import SeenImages
+from gloam.data.pixels import loaders
 from gloam.data.splits import for_scoring, split_note
-from gloam.defaults import STRESS_CHART_NAME, STRESS_NAME
-from gloam.errors import GloamError
+from gloam.detectors.opening import ModelSource
 from gloam.evaluation.matching import match
-from gloam.evaluation.results import shared_classes
-from gloam.evaluation.running import as_results, prepared
+from gloam.evaluation.running import as_results, scored_pairs
 from gloam.evaluation.scores import measure
-from gloam.files import PathLike, check_version, new_file, read_json, write_json
-from gloam.inference.detector import Detector, Prepared, as_detector
 from gloam.media.images import to_bytes
+from gloam.pipeline.detector import Detector, load
+from gloam.pipeline.filters import ClassNames
+from gloam.pipeline.flow import Picture, Request
 from gloam.report.stress import CLEAN, Cell, Stress, write_stress
-from gloam.threads import prefetch
+from gloam.support.console import log, progress
+from gloam.support.defaults import STRESS_CHART_NAME, STRESS_NAME, Precision
+from gloam.support.errors import GloamError
+from gloam.support.files import PathLike, check_version, new_file, read_json, write_json
+from gloam.support.threads import prefetch
+from gloam.support.wording import split_title
 from gloam.weather.challenges import CHALLENGES, LEVELS, challenged
-from gloam.wording import split_title
 
 FORMAT_VERSION = 1
 _KEPT_IMAGES = 400
+_USUAL_IMAGES = 20
 PAGE_NAME = "stress.html"
 
 
 def stress(
     data: PathLike,
-    model: PathLike | Detector | None = None,
+    model: ModelSource | Detector = None,
     *,
     out: PathLike,
     split: str | None = None,
@@ -43,16 +47,18 @@ def stress(
     stride: int = 1,
     seed: int = 0,
     size: int | None = None,
+    classes: ClassNames = None,
+    precision: Precision = "auto",
     device: str | None = None,
 ) -> Stress:
     """Scores a sample of `data` clean and under each challenge and level. The same call resumes it."""
     if seed < 0 or (images is not None and images < 1):
         raise GloamError("The seed must be 0 or more, and the number of images 1 or more.")
     folder, whole = Path(out), open_dataset(data, stride=stride)
-    detector = as_detector(model, size, device)
-    exposure = Exposure.from_notes(detector.notes)
-    name, part = for_scoring(whole, split, exposure)
-    pairs = shared_classes(detector.classes, whole, mapping)
+    detector = load(model, size=size, classes=classes, precision=precision, device=device)
+    seen_images = SeenImages.from_notes(detector.traits.notes)
+    name, part = for_scoring(whole, split, seen_images)
+    pairs = scored_pairs(detector, whole, mapping)
     sample = _sample(part, set(pairs.values()), images or _affordable(detector), seed)
     if len(sample.samples) < len(part.samples):
         log.info(
@@ -68,7 +74,7 @@ def stress(
             "format_version": FORMAT_VERSION,
             "model": detector.digest(),
             "data": f"{sample.signature()}, classes {pairs}",
-            "split": split_title(name, split_note(whole, name, exposure, stride)),
+            "split": split_title(name, split_note(whole, name, seen_images, stride)),
             "images": len(sample.samples),
             "of_images": len(part.samples),
             "seed": seed,
@@ -81,30 +87,31 @@ def stress(
         log.info("If this is interrupted, the same command with --out %s resumes it", folder)
     seeds = [seed + int(one.digest, 16) for one in sample.samples]
     # Decoded once where they fit in memory: reaching a frame of a video can take longer than detecting in it.
-    fits = len(seeds) <= _KEPT_IMAGES // (20 if detector.config.tile else 1)
-    kept = list(prepared(detector, sample.samples)) if fits and left else None
+    fits = len(seeds) <= _KEPT_IMAGES // (20 if detector.traits.tile else 1)
+    kept = list(_seen(detector, sample.samples)) if fits and left else None
     for kind, level in progress(left, "Stressing", unit="setting"):
-        jobs = zip(kept or prepared(detector, sample.samples), seeds, strict=True)
-        pictures = prefetch(partial(_degraded, detector, kind, level), jobs)
-        found = detector.run(pictures, detector.config.least_score, masks=False)
-        metrics = measure(
-            match(sample, [as_results(one, pairs) for one in found], list(set(pairs.values()))), name
-        )
+        jobs = zip(kept or _seen(detector, sample.samples), seeds, strict=True)
+        pictures = (Picture(partial(_degraded, pixels, kind, level, own)) for pixels, own in jobs)
+        results = [
+            as_results(result.found.resized(one.width, one.height), pairs)
+            for one, result in zip(
+                sample.samples, detector.run(pictures, Request(detector.traits.least_score)), strict=True
+            )
+        ]
+        metrics = measure(match(sample, results, list(set(pairs.values()))), name)
         cell: Cell = {"ap": metrics["ap"], "ap50": metrics["ap50"], "ap_interval": metrics["ap_interval"]}
         result["scores"].setdefault(kind, {})[str(level)] = cell
         write_json(folder / STRESS_NAME, result, indent=2)
     # The brightest picture shows the effects best.
-    examples = kept[:20] if kept else prepared(detector, sample.samples[:20])
-    example = max((item.picture for item in examples), key=np.mean)
+    examples = kept[:20] if kept else _seen(detector, sample.samples[:20])
+    example = max((detector.finder.fit(pixels).pixels for pixels in examples), key=np.mean)
     write_stress(folder / PAGE_NAME, folder / STRESS_CHART_NAME, result, to_bytes(example))
     return result
 
 
 def _affordable(detector: Detector) -> int:
     """How many images go through all 61 settings in about 15 minutes. A timing would not be repeatable."""
-    config = detector.config
-    on_cpu = {"dinov2-small": 20, "dinov2-base": 8}.get(config.backbone, 3)
-    return max(2, on_cpu * (1 if detector.engine.device.type == "cpu" else 20) // (5 if config.tile else 1))
+    return max(2, round(_USUAL_IMAGES / detector.traits.effort) // (5 if detector.traits.tile else 1))
 
 
 def _sample(part: Dataset, labels: set[int], count: int, seed: int) -> Dataset:
@@ -135,11 +142,11 @@ def _resumed(folder: Path, fresh: Stress) -> Stress:
     return fresh | {"scores": stored["scores"]}
 
 
-def _degraded(detector: Detector, kind: str, level: int, job: tuple[Prepared, int]) -> Prepared:
+def _seen(detector: Detector, samples: Sequence[Sample]) -> Iterator[np.ndarray]:
     """At the size that the model sees, or shrinking a large photo would undo the noise."""
-    item, seed = job
-    if kind == CLEAN:
-        return item
-    if item.original is not None:
-        return detector.prepare_pixels(challenged(item.original, kind, level, seed))
-    return item._replace(picture=challenged(item.picture, kind, level, seed))
+    fitted = not detector.traits.tile
+    return prefetch(lambda load: detector.finder.fit(load()).pixels if fitted else load(), loaders(samples))
+
+
+def _degraded(pixels: np.ndarray, kind: str, level: int, seed: int) -> np.ndarray:
+    return pixels if kind == CLEAN else challenged(pixels, kind, level, seed)

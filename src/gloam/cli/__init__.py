@@ -3,8 +3,8 @@
 import sys
 
 from gloam.cli.commands import app
-from gloam.errors import GloamError
-from gloam.interrupts import orderly_termination
+from gloam.support.errors import GloamError
+from gloam.support.interrupts import orderly_termination
 
 
 def main() -> None:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gloam.defaults import LEAST_SIZE, MOST_SIZE
-from gloam.errors import GloamError
+from gloam.support.defaults import LEAST_SIZE, MOST_SIZE, Precision
+from gloam.support.errors import GloamError
 
 Data = Annotated[
     Path,
@@ -28,6 +28,12 @@ Size = Annotated[
         max=MOST_SIZE,
         help="The short side that pictures are scaled to: less is faster. [default: the model's]",
     ),
+]
+Classes = Annotated[
+    str | None, typer.Option(metavar="A,B", help="Report only these classes, such as person,car.")
+]
+Arithmetic = Annotated[
+    Precision, typer.Option(help="auto is the fastest that keeps the accuracy on this processor.")
 ]
 Folder = Annotated[Path | None, typer.Option(help="Where to write. [default: a new folder in runs/]")]
 Stride = Annotated[int, typer.Option(min=1, help="Take one video frame in this many.")]

@@ -4,14 +4,14 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gloam.wording import counted, percent, printable, signed, threshold
+from gloam.support.wording import counted, percent, printable, signed, threshold
 
 if TYPE_CHECKING:
     from gloam.data.audit import Audit
     from gloam.data.convert import Conversion
     from gloam.demo import Demo
     from gloam.evaluation.scores import Metrics, Scores
-    from gloam.inference.folders import DetectionSummary
+    from gloam.pipeline.folders import DetectionSummary
     from gloam.report.comparison import Comparison, Row
     from gloam.report.stress import Stress
     from gloam.training.train import Run

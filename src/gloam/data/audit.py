@@ -11,7 +11,7 @@ from gloam.data.formats import read_dataset
 from gloam.data.leaks import copies
 from gloam.data.likeness import Likeness
 from gloam.data.problems import Kind, Problem, Problems
-from gloam.files import PathLike
+from gloam.support.files import PathLike
 
 _SIZES = {"small": 32**2, "medium": 96**2, "large": float("inf")}  # COCO's, by area
 _SLACK = 1  # pixel: tools disagree on whether coordinates start at 0 or at 1

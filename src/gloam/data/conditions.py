@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gloam.console import log, some_of
 from gloam.data.dataset import Dataset, Sample
 from gloam.data.pairing import plain
-from gloam.errors import GloamError
-from gloam.files import read_lines, writing_csv
+from gloam.support.console import log, some_of
+from gloam.support.errors import GloamError
+from gloam.support.files import read_lines, writing_csv
 
 CONDITIONS_NAME = "conditions.csv"
 _MOST_NUMBERS, _MOST_VALUES = 12, 50  # different ones in a column

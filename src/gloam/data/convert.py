@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from gloam.console import progress
 from gloam.data.coco import writing as coco
 from gloam.data.conditions import CONDITIONS_NAME, write_conditions
 from gloam.data.dataset import Dataset, Sample, image_folder
@@ -18,9 +17,10 @@ from gloam.data.pairing import plain
 from gloam.data.pixels import loaders
 from gloam.data.voc import writing as voc
 from gloam.data.yolo import writing as yolo
-from gloam.errors import GloamError
-from gloam.files import PathLike, new_folder
 from gloam.media.images import is_image, to_bytes
+from gloam.support.console import progress
+from gloam.support.errors import GloamError
+from gloam.support.files import PathLike, new_folder
 
 
 class _Target(NamedTuple):

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gloam.console import progress
 from gloam.data.dataset import Dataset, Id, Instance, Sample, Video, frame_name
 from gloam.data.pairing import by_stem
 from gloam.data.problems import Kind, Problems
-from gloam.errors import GloamError
-from gloam.files import read_lines
 from gloam.media.video import VideoHeader, is_video, read_video_header
-from gloam.threads import prefetch
+from gloam.support.console import progress
+from gloam.support.errors import GloamError
+from gloam.support.files import read_lines
+from gloam.support.threads import prefetch
 
 FORMAT = "CURE-TSD"
 CLASSES = (

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from gloam import rle
 from gloam.data.problems import Kind, Problems
-from gloam.files import sha256
 from gloam.media.orientation import Box
+from gloam.support import rle
+from gloam.support.files import sha256
 
 Id = int | str
 

@@ -5,15 +5,15 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from gloam.console import log
 from gloam.data.dataset import Dataset, Id, Instance, Sample
 from gloam.data.pairing import bare_stem, by_stem
 from gloam.data.problems import Kind, Problems
 from gloam.data.sizes import stored_frame
-from gloam.errors import GloamError
-from gloam.files import read_lines, visible_files
 from gloam.media.images import is_image
 from gloam.media.orientation import Header, upright_box
+from gloam.support.console import log
+from gloam.support.errors import GloamError
+from gloam.support.files import read_lines, visible_files
 
 CLASSES = (
     *("Bicycle", "Boat", "Bottle", "Bus", "Car", "Cat"),

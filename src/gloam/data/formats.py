@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from gloam.console import log
 from gloam.data import cure_tsd, exdark
 from gloam.data.coco import labels as coco
 from gloam.data.coco.layout import annotation_files, written_by_gloam
@@ -11,9 +10,10 @@ from gloam.data.problems import Kind, Problems
 from gloam.data.voc import labels as voc
 from gloam.data.yolo import labels as yolo
 from gloam.data.yolo.layout import YAML_SUFFIXES
-from gloam.errors import GloamError
-from gloam.files import PathLike, visible_files
 from gloam.media.video import check_stride
+from gloam.support.console import log
+from gloam.support.errors import GloamError
+from gloam.support.files import PathLike, visible_files
 
 
 def open_dataset(source: PathLike, need_images: bool = True, stride: int = 1) -> Dataset:

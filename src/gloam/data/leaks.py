@@ -4,15 +4,15 @@ import os
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
-from gloam.console import log, some_of
 from gloam.data.dataset import Dataset, Sample
 from gloam.data.likeness import Likeness
 from gloam.data.problems import Problems
+from gloam.support.console import log, some_of
 
 _MOST_LOOKALIKES = 0.25  # of the train images
 
 
-class Exposure(NamedTuple):
+class SeenImages(NamedTuple):
     """What a model has met, as fingerprints of image files. Its model file keeps them."""
 
     trained_on: frozenset[str] = frozenset()
@@ -20,7 +20,7 @@ class Exposure(NamedTuple):
     seed: int | None = None  # which drew that split
 
     @classmethod
-    def from_notes(cls, notes: Mapping[str, Any]) -> Exposure:
+    def from_notes(cls, notes: Mapping[str, Any]) -> SeenImages:
         trained_on, held_out = (frozenset(notes.get(name, ())) for name in ("trained_on", "held_out"))
         return cls(trained_on, held_out, notes.get("split_seed"))
 
@@ -32,7 +32,7 @@ class Exposure(NamedTuple):
         }
 
 
-NO_EXPOSURE = Exposure()
+NONE_SEEN = SeenImages()
 
 
 def partition(dataset: Dataset, fingerprints: Set[str]) -> tuple[Dataset, Dataset]:

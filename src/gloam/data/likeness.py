@@ -9,14 +9,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from gloam.console import progress
 from gloam.data.alignment import agreement, faint_likeness, laid_over, transforms
 from gloam.data.dataset import Sample
 from gloam.data.keypoints import SIDE, Keypoints, find_keypoints, shrunk
 from gloam.data.problems import Kind, Problems
 from gloam.data.shortlist import Shortlist
 from gloam.media.images import read_image
-from gloam.threads import prefetch
+from gloam.support.console import progress
+from gloam.support.threads import prefetch
 
 _OUTLINE_SIDE = 16
 _THUMBNAIL_SIDE = 96

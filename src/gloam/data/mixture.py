@@ -5,10 +5,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gloam.console import log, some_of
 from gloam.data.classes import match_classes
 from gloam.data.dataset import Dataset, Origin
-from gloam.errors import GloamError
+from gloam.support.console import log, some_of
+from gloam.support.errors import GloamError
 
 SET_COLUMN = "set"  # the condition under which each set's val is scored apart
 _HEAVIEST = 1000

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gloam.errors import GloamError
+from gloam.support.errors import GloamError
 
 # Folders that only say which of the two a file is.
 _ROLES = re.compile(r"(jpeg|png)?(image|img)s?|annotations?|annots?|labels?|xmls?")

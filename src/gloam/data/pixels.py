@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from gloam.data.dataset import Sample
-from gloam.errors import GloamError
 from gloam.media.images import read_image
 from gloam.media.video import Frame, Frames, read_frames
-from gloam.threads import prefetch
+from gloam.support.errors import GloamError
+from gloam.support.threads import prefetch
 
 OPEN_VIDEOS = 16
 

@@ -6,8 +6,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from gloam.console import some_of
-from gloam.errors import GloamError
+from gloam.support.console import some_of
+from gloam.support.errors import GloamError
 
 
 class Kind(StrEnum):

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from gloam.data.problems import Kind, Problems
-from gloam.errors import GloamError
 from gloam.media.images import MOST_PIXELS, read_header
 from gloam.media.orientation import Header
+from gloam.support.errors import GloamError
 
 
 def stored_frame(image: Path, problems: Problems, stand_in: tuple[int, int] = (0, 0)) -> Header:

@@ -1,9 +1,9 @@
 """Which images are scored."""
 
-from gloam.console import log
 from gloam.data.dataset import Dataset, split_name
-from gloam.data.leaks import NO_EXPOSURE, Exposure, copied, names_of, partition
-from gloam.errors import GloamError
+from gloam.data.leaks import NONE_SEEN, SeenImages, copied, names_of, partition
+from gloam.support.console import log
+from gloam.support.errors import GloamError
 
 WHOLE = "all"
 
@@ -30,13 +30,15 @@ def select(dataset: Dataset, name: str | None, held_out: frozenset[str] = frozen
     raise GloamError(f"{dataset.source} has no split '{name}'. Choose from {', '.join([*splits, WHOLE])}.")
 
 
-def for_scoring(dataset: Dataset, name: str | None, exposure: Exposure = NO_EXPOSURE) -> tuple[str, Dataset]:
+def for_scoring(
+    dataset: Dataset, name: str | None, seen_images: SeenImages = NONE_SEEN
+) -> tuple[str, Dataset]:
     """As `select`, but a val or test split loses the images that the model was trained on."""
-    name, part = select(dataset, name, exposure.held_out)
-    seen, unseen = partition(part, exposure.trained_on)
+    name, part = select(dataset, name, seen_images.held_out)
+    seen, unseen = partition(part, seen_images.trained_on)
     if name not in ("val", "test"):
         if seen.samples:
-            hint = ". --split val scores those that it held out" * bool(exposure.held_out)
+            hint = ". --split val scores those that it held out" * bool(seen_images.held_out)
             log.warning(
                 "The model was trained on %d of these %d images%s", len(seen.samples), len(part.samples), hint
             )
@@ -50,17 +52,19 @@ def for_scoring(dataset: Dataset, name: str | None, exposure: Exposure = NO_EXPO
         log.warning(
             "Leaving out %d images that the model was trained on: %s", len(seen.samples), names_of(seen)
         )
-    if not exposure.trained_on and (twins := copied(part, dataset.split("train"))).samples:
+    if not seen_images.trained_on and (twins := copied(part, dataset.split("train"))).samples:
         log.warning("%d %s images are also in the train split: %s", len(twins.samples), name, names_of(twins))
     return name, unseen
 
 
-def split_note(dataset: Dataset, name: str, exposure: Exposure, stride: int) -> str:
+def split_note(dataset: Dataset, name: str, seen_images: SeenImages, stride: int) -> str:
     """What every score must say of a split that is not simply the data's own."""
     notes = []
-    if name != WHOLE and (name not in dataset.splits or _resplit(dataset, exposure.held_out)):
-        notes.append("drawn for training" + ("" if exposure.seed is None else f" with seed {exposure.seed}"))
-    if name == WHOLE and (seen := partition(dataset, exposure.trained_on)[0].samples):
+    if name != WHOLE and (name not in dataset.splits or _resplit(dataset, seen_images.held_out)):
+        notes.append(
+            "drawn for training" + ("" if seen_images.seed is None else f" with seed {seen_images.seed}")
+        )
+    if name == WHOLE and (seen := partition(dataset, seen_images.trained_on)[0].samples):
         notes.append(f"including {len(seen)} that the model was trained on")
     if stride > 1:
         notes.append(f"one frame in {stride}")

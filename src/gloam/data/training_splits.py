@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gloam.console import log
 from gloam.data.dataset import Dataset, Sample
-from gloam.data.leaks import NO_EXPOSURE, Exposure, copied, names_of, partition, without_lookalikes
-from gloam.errors import GloamError
+from gloam.data.leaks import NONE_SEEN, SeenImages, copied, names_of, partition, without_lookalikes
+from gloam.support.console import log
+from gloam.support.errors import GloamError
 
 _VAL_SHARE = 0.1
 _LEAST_TO_CHOOSE = 20
@@ -16,16 +16,16 @@ _LEAST_TO_CHOOSE = 20
 class TrainingSplits(NamedTuple):
     train: Dataset
     val: Dataset
-    exposure: Exposure  # of a model trained on them
+    seen_images: SeenImages  # of a model trained on them
 
     @property
     def val_can_choose(self) -> bool:
         """On a handful of held-out images, the top score goes to a lucky epoch and not to the best one."""
-        return not self.exposure.held_out or len(self.val.samples) >= _LEAST_TO_CHOOSE
+        return not self.seen_images.held_out or len(self.val.samples) >= _LEAST_TO_CHOOSE
 
 
 def for_training(
-    sets: Sequence[Dataset], seed: int, earlier: Exposure = NO_EXPOSURE, drop_lookalikes: bool = True
+    sets: Sequence[Dataset], seed: int, earlier: SeenImages = NONE_SEEN, drop_lookalikes: bool = True
 ) -> TrainingSplits:
     """Of sets with the same classes. `earlier` is what the --init model and the teacher have met.
 
@@ -52,7 +52,9 @@ def for_training(
                     f"The {name} split of {dataset.source} has no usable boxes. Label some objects in it."
                 )
     trained_on = earlier.trained_on | {sample.fingerprint for sample in train.samples}
-    return TrainingSplits(train, _together(vals), Exposure(trained_on, held_out, seed if held_out else None))
+    return TrainingSplits(
+        train, _together(vals), SeenImages(trained_on, held_out, seed if held_out else None)
+    )
 
 
 class _Divided(NamedTuple):
@@ -62,7 +64,7 @@ class _Divided(NamedTuple):
     held_out: frozenset[str]  # the val split, if it had to be drawn
 
 
-def _divided(dataset: Dataset, seed: int, earlier: Exposure) -> _Divided:
+def _divided(dataset: Dataset, seed: int, earlier: SeenImages) -> _Divided:
     train, val = _given_splits(dataset)
     held_out: frozenset[str] = frozenset()
     if not val.samples:
@@ -82,7 +84,7 @@ def _together(parts: Sequence[Dataset]) -> Dataset:
     return parts[0].having(sample for part in parts for sample in part.samples)
 
 
-def _unseen(val: Dataset, earlier: Exposure) -> Dataset:
+def _unseen(val: Dataset, earlier: SeenImages) -> Dataset:
     seen, unseen = partition(val, earlier.trained_on)
     if seen.samples:
         outcome = "are left out" if unseen.samples else "will flatter its scores"

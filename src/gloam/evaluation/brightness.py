@@ -7,14 +7,14 @@ from functools import partial
 
 import cv2
 
-from gloam.console import log, progress, some_of
 from gloam.data.conditions import simplified
 from gloam.data.dataset import Dataset, Sample
 from gloam.data.pixels import Loader, PixelSource
-from gloam.errors import GloamError
 from gloam.media.images import read_image
-from gloam.team import ALONE, Team
-from gloam.threads import prefetch
+from gloam.support.console import log, progress, some_of
+from gloam.support.errors import GloamError
+from gloam.support.team import ALONE, Team
+from gloam.support.threads import prefetch
 
 # Each level's upper bound, for the mean and the standard deviation of luma as a fraction of white.
 # They are fixed, so that a level means the same in every report.

@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gloam import rle
 from gloam.data.dataset import Dataset, Sample
 from gloam.evaluation.precision import HIT, IGNORED, IOUS, WRONG, Ranking
+from gloam.support import rle
 
 # For each image, COCO results whose `category_id` is the data set's label plus 1.
 Results = Sequence[list[dict[str, Any]]]

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from gloam import rle
-from gloam.console import log, some_of
 from gloam.data.classes import match_classes
 from gloam.data.coco import fields
 from gloam.data.dataset import NO_CLASS, Dataset, Id, Sample
-from gloam.errors import GloamError
 from gloam.evaluation.matching import Results
-from gloam.files import read_json
+from gloam.support import rle
+from gloam.support.console import log, some_of
+from gloam.support.errors import GloamError
+from gloam.support.files import read_json
 
 _SIDES = ("width", "height")
 _NAME_THEM = "To match by names, put the list under 'annotations', beside COCO's 'images' and 'categories'."

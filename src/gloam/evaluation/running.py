@@ -1,18 +1,20 @@
 """A model's detections on a data set, in the data set's own classes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from gloam.console import progress
-from gloam.data.dataset import Dataset, Sample
+from gloam.data.dataset import Dataset
 from gloam.data.pixels import loaders
-from gloam.defaults import Tile
 from gloam.detections import Detections
 from gloam.evaluation.matching import Results
+from gloam.evaluation.results import shared_classes
 from gloam.evaluation.scores import has_true_masks
-from gloam.inference.detector import Detector, Prepared
-from gloam.team import ALONE, Team
-from gloam.threads import prefetch
+from gloam.pipeline.detector import Detector
+from gloam.pipeline.flow import Picture, Request
+from gloam.support.console import progress, some_of
+from gloam.support.defaults import Tile
+from gloam.support.errors import GloamError
+from gloam.support.team import ALONE, Team
 
 
 def as_results(found: Detections, pairs: Mapping[int, int]) -> list[dict[str, Any]]:
@@ -20,24 +22,29 @@ def as_results(found: Detections, pairs: Mapping[int, int]) -> list[dict[str, An
     return [record | {"category_id": pairs[label] + 1} for record, label in records if label in pairs]
 
 
-def prepared(detector: Detector, samples: Iterable[Sample], tile: Tile = None) -> Iterator[Prepared]:
-    return prefetch(lambda load: detector.prepare_pixels(load(), tile), loaders(samples))
+def scored_pairs(detector: Detector, dataset: Dataset, mapping: Mapping[str, str] | None) -> dict[int, int]:
+    """The detector's label -> the data's, for the classes that it reports and the data has."""
+    pairs = shared_classes(detector.classes, dataset, mapping)
+    if chosen := {ours: theirs for ours, theirs in pairs.items() if ours in (detector.labels or pairs)}:
+        return chosen
+    raise GloamError(
+        f"{dataset.source} has none of the --classes. Choose from {some_of(dataset.classes, 100)}."
+    )
 
 
 def from_model(
     detector: Detector, dataset: Dataset, pairs: dict[int, int], tile: Tile = None, team: Team = ALONE
 ) -> Results:
     """Of a team, only the leader gets them."""
-    config = detector.config
-    masks = config.mask_heads and any(
+    masks = detector.traits.has_masks and any(
         has_true_masks(sample) and any(instance.mask for instance in sample.instances)
         for sample in dataset.samples
     )
     own = team.share(dataset.samples)
-    stream = detector.run(prepared(detector, own, tile), config.least_score, masks)
+    stream = detector.run(map(Picture, loaders(own)), Request(detector.traits.least_score, masks, tile))
     results = []
-    for sample, found in zip(own, progress(stream, "Scoring", total=len(own)), strict=True):
+    for sample, result in zip(own, progress(stream, "Scoring", total=len(own)), strict=True):
         # An object of a class that the image's labellers passed over is no false alarm.
         scored = {a: b for a, b in pairs.items() if sample.origin is None or b in sample.origin.labelled}
-        results.append(as_results(found, scored))
+        results.append(as_results(result.found, scored))
     return team.gather(results, leader_only=True)

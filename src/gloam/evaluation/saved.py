@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gloam.errors import GloamError
 from gloam.evaluation.matching import Matches
 from gloam.evaluation.precision import Ranking
 from gloam.evaluation.scores import units_of
-from gloam.files import check_version, replacing
+from gloam.support.errors import GloamError
+from gloam.support.files import check_version, replacing
 
 FORMAT_VERSION = 1
 MATCHES_NAME = "matches.npz"

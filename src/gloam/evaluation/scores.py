@@ -7,9 +7,7 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from gloam import rle
 from gloam.data.dataset import Sample
-from gloam.errors import GloamError
 from gloam.evaluation.brightness import LEVELS
 from gloam.evaluation.errors import Threshold, best_threshold, lost_precision
 from gloam.evaluation.matching import AREAS, Matches, match
@@ -21,6 +19,8 @@ from gloam.evaluation.precision import (
     mean_over_classes,
     resamples,
 )
+from gloam.support import rle
+from gloam.support.errors import GloamError
 
 
 class Scores(TypedDict):

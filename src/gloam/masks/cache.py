@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from gloam.files import cache_root, check_version, write_json
 from gloam.masks.sam import Guess
 from gloam.media.orientation import Box
+from gloam.support.files import cache_root, check_version, write_json
 
 FORMAT_VERSION = 1
 

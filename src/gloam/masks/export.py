@@ -5,10 +5,10 @@ from pathlib import Path
 from gloam.data.coco.writing import write_labels
 from gloam.data.formats import open_dataset
 from gloam.data.splits import WHOLE, select
-from gloam.devices import choose_device
-from gloam.files import PathLike, new_file
 from gloam.masks.labelling import with_masks
-from gloam.team import joined
+from gloam.support.devices import choose_device
+from gloam.support.files import PathLike, new_file
+from gloam.support.team import joined
 
 
 def make_masks(

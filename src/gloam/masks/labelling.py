@@ -8,16 +8,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from gloam import rle
-from gloam.console import log, progress
 from gloam.data.dataset import Dataset, Instance, Sample
 from gloam.data.pixels import PixelSource
-from gloam.defaults import MaskSource
-from gloam.devices import memory_explained
 from gloam.masks.cache import MaskCache, box_key
 from gloam.masks.sam import REPOSITORY, Guess, Segmenter
 from gloam.media.orientation import Box
-from gloam.team import ALONE, Team
+from gloam.support import rle
+from gloam.support.console import log, progress
+from gloam.support.defaults import MaskSource
+from gloam.support.devices import memory_explained
+from gloam.support.team import ALONE, Team
 
 _LEAST_FILL = 0.05  # of the box's area
 _LEAST_SPAN = 0.5  # of the box's width and of its height

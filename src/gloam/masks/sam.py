@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 import torch
 
-from gloam import rle
-from gloam.devices import precision, training_dtype
-from gloam.hub import load_pretrained
 from gloam.media.orientation import Box
+from gloam.support import rle
+from gloam.support.devices import precision, training_dtype
+from gloam.support.hub import load_pretrained
 
 REPOSITORY = "facebook/sam2.1-hiera-tiny"
 _MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)

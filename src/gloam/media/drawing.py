@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from gloam.detections import Detections
-from gloam.files import replacing
 from gloam.media.fonts import font_for
 from gloam.media.images import to_bytes
+from gloam.support.files import replacing
 
 _READABLE_BRIGHTNESS = 0.25
 _STRONGEST_GAMMA = 0.4

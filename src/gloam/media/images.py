@@ -13,8 +13,8 @@ import numpy as np
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import TiffImageFile
 
-from gloam.errors import GloamError
 from gloam.media.orientation import Header, upright_pixels
+from gloam.support.errors import GloamError
 
 if TYPE_CHECKING:
     from torch import Tensor

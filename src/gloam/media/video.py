@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gloam.errors import GloamError
-from gloam.files import replacing
 from gloam.media.orientation import orientation_of, upright_pixels
+from gloam.support.errors import GloamError
+from gloam.support.files import replacing
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream

@@ -15,8 +15,8 @@ from pydantic import (
 )
 from pydantic.dataclasses import dataclass
 
-from gloam.defaults import LEAST_SIZE, MOST_SIZE
-from gloam.errors import GloamError
+from gloam.support.defaults import LEAST_SIZE, LEAST_TILE, MOST_SIZE
+from gloam.support.errors import GloamError
 
 _LONGEST_SIDE = 8192
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -35,7 +35,6 @@ STAGE_WEIGHTS = (1.0, 0.5, 0.25)
 STAGE_STDS = ((0.1, 0.1, 0.2, 0.2), (0.05, 0.05, 0.1, 0.1), (0.033, 0.033, 0.067, 0.067))
 
 SIZE_DIVISOR = 32  # every backbone's coarsest stride
-LEAST_TILE = 64
 _MOST_CONVS = 64  # a model is built before its file's tensors are held against it
 
 
@@ -79,6 +78,7 @@ class ModelConfig:
     detection_nms: Fraction = 0.5
     voting_iou: Fraction | None = None  # each detection becomes the mean of the boxes this close to it
     most_detections: PositiveInt = 100
+    one_box_each: bool = False  # users get an object's box for its likeliest class alone
 
     def at_size(self, size: int | None) -> Self:
         """With that short side, and the longest side in proportion."""

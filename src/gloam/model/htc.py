@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from gloam.devices import memory_explained
 from gloam.model.backbones import build_backbone
 from gloam.model.cascade import Cascade
 from gloam.model.config import LossConfig, ModelConfig
@@ -15,6 +14,7 @@ from gloam.model.roi_features import RoiFeatures
 from gloam.model.semantic import FUSION_LEVEL, SemanticBranch
 from gloam.model.structures import Images, Predictions, Targets, Term
 from gloam.model.teaching import feature_imitation
+from gloam.support.devices import memory_explained
 
 
 class HTC(nn.Module):

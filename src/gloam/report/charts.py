@@ -10,8 +10,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from gloam.files import replacing
 from gloam.report.pages import embedded
+from gloam.support.files import replacing
 
 _STYLE: Any = {
     "text.parse_math": False,  # a class may have dollar signs in its name

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TypedDict
 
-from gloam.report.pages import short_path, write_page
+from gloam.report.pages import write_page
+from gloam.support.files import short_path
 
 
 class Contrast(TypedDict):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gloam.data.pixels import loaders
-from gloam.errors import GloamError
 from gloam.evaluation.errors import false_alarms, unfound
 from gloam.evaluation.matching import Matches
 from gloam.evaluation.precision import HIT, WRONG
 from gloam.media.images import to_bytes
 from gloam.report.pages import thumbnail
+from gloam.support.errors import GloamError
 
 _IMAGES = 12
 _MOST_BOXES = 150  # of each sort, on one image

@@ -9,8 +9,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from gloam.files import PathLike, write_lines
-from gloam.wording import counted, percent, signed, threshold
+from gloam.support.files import write_lines
+from gloam.support.wording import counted, percent, signed, threshold
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
@@ -24,11 +24,6 @@ def write_page(path: Path, template: str, **content: Any) -> None:
     environment.filters |= {function.__name__: function for function in (counted, percent, signed, threshold)}
     page = environment.get_template(template).render(**content)
     write_lines(path, [page.encode(errors="replace").decode()])  # a file name need not be valid text
-
-
-def short_path(path: PathLike) -> str:
-    """Without the folders above it, since pages get passed on."""
-    return "/".join(Path(path).parts[-2:])
 
 
 def embedded(content: bytes, kind: str) -> str:

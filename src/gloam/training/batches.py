@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gloam.inference.batching import stack
+from gloam.detectors.batching import stack
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
 from gloam.model.structures import UNLABELLED, Images, Targets
@@ -14,7 +14,7 @@ from gloam.training.examples import Example, Mask
 from gloam.training.views import View
 
 
-class Room(NamedTuple):
+class PaddedSize(NamedTuple):
     """What every part of a batch is padded to, so that each computes what it would in the whole."""
 
     height: int = 0
@@ -22,7 +22,7 @@ class Room(NamedTuple):
     objects: int = 0
 
     @classmethod
-    def for_batch(cls, views: Sequence[View], config: ModelConfig) -> Room:
+    def for_batch(cls, views: Sequence[View], config: ModelConfig) -> PaddedSize:
         widths, heights = zip(*(view.size(config) for view in views), strict=True)
         return cls(max(heights), max(widths), max(view.most_objects for view in views))
 
@@ -37,13 +37,13 @@ class Part(NamedTuple):
     counts: bool = True  # or it only stands in, for a process that a short batch leaves without images
 
 
-_SNUG = Room()
+_SNUG = PaddedSize()
 
 
-def collate(examples: Sequence[Example], model: HTC, room: Room = _SNUG) -> tuple[Images, Targets]:
-    images = stack([example.picture for example in examples], (room.height, room.width))
+def collate(examples: Sequence[Example], model: HTC, padded_to: PaddedSize = _SNUG) -> tuple[Images, Targets]:
+    images = stack([example.picture for example in examples], (padded_to.height, padded_to.width))
     count, _, height, width = images.pixels.shape
-    most_objects = max(1, room.objects, *(len(example.boxes) for example in examples))
+    most_objects = max(1, padded_to.objects, *(len(example.boxes) for example in examples))
     most_crowds = max(1, *(len(example.crowds) for example in examples))
     shapes = [mask.bitmap.shape for example in examples for mask in example.masks if mask]
     stride = model.semantic_stride

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gloam.errors import GloamError
+from gloam.support.errors import GloamError
 
 
 class Board:

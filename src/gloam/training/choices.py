@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from gloam.console import log, some_of
 from gloam.data.dataset import words
-from gloam.defaults import MaskSource, Tile
-from gloam.errors import GloamError
-from gloam.files import PathLike
 from gloam.model.backbones.dino import WIDTHS
 from gloam.model.config import ModelConfig
+from gloam.support.console import log, some_of
+from gloam.support.defaults import MaskSource, Tile
+from gloam.support.errors import GloamError
+from gloam.support.files import PathLike
 from gloam.training.presets import Preset, named_preset, read_changes, with_changes
 
 Changes = dict[str, dict[str, Any]]  # table -> setting -> value

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from gloam import rle
 from gloam.data.dataset import Instance
-from gloam.inference.tiling import Window
+from gloam.detectors.tiling import Window
 from gloam.media.images import read_image
 from gloam.media.orientation import Box
 from gloam.model.config import ModelConfig
+from gloam.support import rle
 from gloam.training.views import COLLAGE_OBJECTS, Collage, View
 from gloam.weather.challenges import challenged
 from gloam.weather.light import retoned

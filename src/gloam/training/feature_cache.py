@@ -14,14 +14,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from gloam.console import log
-from gloam.devices import inference_dtype, memory_explained, precision
-from gloam.errors import GloamError
-from gloam.files import cache_root, remove_scratch, replacing
-from gloam.inference.batching import stack
+from gloam.detectors.batching import stack
 from gloam.model.backbones.dino import FROZEN_STRIDE
 from gloam.model.htc import HTC
 from gloam.model.structures import Images, to_device
+from gloam.support.console import log
+from gloam.support.devices import inference_dtype, memory_explained, precision
+from gloam.support.errors import GloamError
+from gloam.support.files import cache_root, remove_scratch, replacing
 
 _FORMAT_VERSION = 2  # part of every key, so another version's entries are simply never found
 _DEFAULT_LIMIT_GB = 20.0

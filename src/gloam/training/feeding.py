@@ -6,17 +6,17 @@ from operator import call
 
 import numpy as np
 
-from gloam.console import log, progress
 from gloam.data.dataset import Dataset
 from gloam.data.pixels import Loader, loaders
-from gloam.inference.batching import stack
+from gloam.detectors.batching import stack
 from gloam.media.images import read_image
 from gloam.model.backbones.dino import DinoBackbone
 from gloam.model.htc import HTC
 from gloam.model.structures import Images
-from gloam.team import ALONE, Team, cut
-from gloam.threads import prefetch
-from gloam.training.batches import Part, Room, collate
+from gloam.support.console import log, progress
+from gloam.support.team import ALONE, Team, cut
+from gloam.support.threads import prefetch
+from gloam.training.batches import PaddedSize, Part, collate
 from gloam.training.examples import load_example
 from gloam.training.feature_cache import FeatureCache, features_alone, with_features
 from gloam.training.forking import forked
@@ -86,10 +86,10 @@ class Feeder:
 
     def _load(self, views: Sequence[View], pixels: Mapping[int, Loader]) -> list[Part]:
         config, parts = self._model.config, []
-        room, counts = Room.for_batch(views, config), self._team.rank < len(views)
+        padded_to, counts = PaddedSize.for_batch(views, config), self._team.rank < len(views)
         for rows in cut(list(pixels), min(self._accumulate, len(pixels))):
             examples = [load_example(views[row], pixels[row](), config, self._recipe.flip) for row in rows]
-            parts.append(Part(*collate(examples, self._model, room), rows[0], len(views), counts))
+            parts.append(Part(*collate(examples, self._model, padded_to), rows[0], len(views), counts))
         return parts
 
     def _with_features(self, part: Part, batch: Sequence[View]) -> Part:

@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 from torch.utils.data import DataLoader
 
-from gloam.errors import GloamError
+from gloam.support.errors import GloamError
 
 
 def forked[Batch](load: Callable[[int], Batch], count: int, processes: int, pin: bool) -> Iterator[Batch]:

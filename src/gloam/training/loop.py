@@ -12,18 +12,20 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from gloam.console import log, progress
 from gloam.data.dataset import Dataset
 from gloam.data.mixture import SET_COLUMN
-from gloam.devices import memory_explained
-from gloam.errors import GloamError
+from gloam.detectors.engine import TorchEngine
+from gloam.detectors.htc import HtcFinder
 from gloam.evaluation.matching import match
 from gloam.evaluation.running import from_model
 from gloam.evaluation.scores import Metrics, Scores, measure
-from gloam.inference.detector import Detector
-from gloam.inference.engine import TorchEngine
-from gloam.interrupts import deferred_interrupt, terminate
-from gloam.team import Team
+from gloam.pipeline.detector import Detector
+from gloam.support.console import log, progress
+from gloam.support.devices import memory_explained
+from gloam.support.errors import GloamError
+from gloam.support.interrupts import deferred_interrupt, terminate
+from gloam.support.team import Team
+from gloam.support.wording import percent
 from gloam.training.batches import Part
 from gloam.training.board import Board
 from gloam.training.feeding import Feeder
@@ -31,7 +33,6 @@ from gloam.training.optimizer import Diverged, Optimizer
 from gloam.training.recipe import Recipe
 from gloam.training.run_folder import Progress, RunFolder
 from gloam.training.views import View, epoch_plan, shown
-from gloam.wording import percent
 
 _SECONDS_BETWEEN_CURVES = 30
 
@@ -115,7 +116,7 @@ class Trainer:
     def _score(self) -> Metrics:
         model = self.optimizer.model
         labels = list(range(len(model.classes)))
-        detector = Detector(TorchEngine(model, self.feeder.scoring_batch))
+        detector = Detector(HtcFinder(TorchEngine(model, self.feeder.scoring_batch)))
         # Compiling again for inference would take longer than the scoring.
         with torch.compiler.set_stance("force_eager") if self.recipe.compile else nullcontext():
             results = from_model(detector, self.val, dict(enumerate(labels)), team=self.team)

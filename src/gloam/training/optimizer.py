@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gloam.devices import precision, reuse_freed_memory
 from gloam.model.backbones.dino import DinoBackbone
 from gloam.model.config import LossConfig
 from gloam.model.htc import HTC
 from gloam.model.ops.chance import drawing
 from gloam.model.structures import to_device
-from gloam.team import ALONE, Team
+from gloam.support.devices import precision, reuse_freed_memory
+from gloam.support.team import ALONE, Team
 from gloam.training.batches import Part
 from gloam.training.recipe import Recipe
 

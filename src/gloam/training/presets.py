@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from gloam.defaults import LEAST_SIZE
-from gloam.errors import GloamError
-from gloam.files import read_lines
 from gloam.model.config import BackboneName, LossConfig, ModelConfig
+from gloam.support.defaults import LEAST_SIZE
+from gloam.support.errors import GloamError
+from gloam.support.files import read_lines
 from gloam.training.recipe import Recipe
 
 
@@ -50,6 +50,7 @@ PRESETS = {
             semantic_convs=2,
             proposals=400,
             voting_iou=0.7,
+            one_box_each=True,
         ),
         LossConfig(
             anchor_positive_iou=0.6,
@@ -92,6 +93,7 @@ PRESETS = {
             proposals=300,
             detection_nms=0.6,
             voting_iou=0.7,
+            one_box_each=True,
         ),
         LossConfig(
             anchor_positive_iou=0.6,

@@ -8,8 +8,8 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from gloam.devices import training_dtype
 from gloam.model.config import STRICT, Fraction, Side
+from gloam.support.devices import training_dtype
 
 _WARMUP_START = 0.001
 _MOSAICS_UNTIL = 5 / 6

@@ -14,12 +14,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from gloam.console import log
 from gloam.data.training_splits import TrainingSplits
-from gloam.defaults import CURVES_NAME, METRICS_NAME, MODEL_NAME, RUN_LOG_NAME
-from gloam.errors import GloamError
 from gloam.evaluation.scores import Metrics
-from gloam.files import (
+from gloam.model.htc import HTC
+from gloam.report.curves import write_curves
+from gloam.support.console import log
+from gloam.support.defaults import CURVES_NAME, METRICS_NAME, MODEL_NAME, RUN_LOG_NAME
+from gloam.support.errors import GloamError
+from gloam.support.files import (
     RUNS,
     PathLike,
     check_version,
@@ -30,11 +32,9 @@ from gloam.files import (
     write_json,
     write_lines,
 )
-from gloam.interrupts import STOPS
-from gloam.model.htc import HTC
-from gloam.report.curves import write_curves
+from gloam.support.interrupts import STOPS
+from gloam.support.wording import differences
 from gloam.weights.model_file import load_model, save_model
-from gloam.wording import differences
 
 FORMAT_VERSION = 1
 _LOCK, _SPLIT = ".lock", "split.json"
@@ -126,7 +126,7 @@ class RunFolder:
         file = _QuietFile(self.path / RUN_LOG_NAME, encoding="utf-8", errors="backslashreplace")
         file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         self._notes.setTarget(file)
-        if splits.exposure.held_out:
+        if splits.seen_images.held_out:
             self._save_split(splits)
 
     def load_state(self) -> tuple[HTC, Progress, dict[str, Tensor]] | None:
@@ -194,7 +194,7 @@ class RunFolder:
             )
             for name, part in (("train", splits.train), ("val", splits.val))
         }
-        write_json(self.path / _SPLIT, {"seed": splits.exposure.seed, **names}, indent=2)
+        write_json(self.path / _SPLIT, {"seed": splits.seen_images.seed, **names}, indent=2)
 
     def _check_same(self, stored: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         # How often a run saves has no effect on its weights.

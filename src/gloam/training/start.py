@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gloam.console import some_of
 from gloam.data.classes import match_classes
 from gloam.data.dataset import Dataset
 from gloam.data.mixture import class_groups
-from gloam.errors import GloamError
-from gloam.hub import load_pretrained
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
+from gloam.support.console import some_of
+from gloam.support.errors import GloamError
+from gloam.support.hub import load_pretrained
 from gloam.weights.model_file import blank_model
 from gloam.weights.transfer import inherited_groups, transfer
 

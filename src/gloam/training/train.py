@@ -9,22 +9,22 @@ from typing import Any
 
 import torch
 
-from gloam.console import log, some_of
 from gloam.data.dataset import Dataset
 from gloam.data.formats import open_dataset
-from gloam.data.leaks import Exposure
+from gloam.data.leaks import SeenImages
 from gloam.data.mixture import joined_classes, under_classes
 from gloam.data.splits import split_note
 from gloam.data.training_splits import TrainingSplits, for_training
-from gloam.defaults import MaskSource, Tile
-from gloam.devices import choose_device
-from gloam.errors import GloamError
 from gloam.evaluation.brightness import with_brightness
 from gloam.evaluation.scores import Metrics
-from gloam.files import PathLike
-from gloam.interrupts import orderly_termination
 from gloam.masks.labelling import with_masks
-from gloam.team import Team, joined
+from gloam.support.console import log, some_of
+from gloam.support.defaults import MaskSource, Tile
+from gloam.support.devices import choose_device
+from gloam.support.errors import GloamError
+from gloam.support.files import PathLike
+from gloam.support.interrupts import orderly_termination
+from gloam.support.team import Team, joined
 from gloam.training.board import Board
 from gloam.training.choices import Changes, Choices
 from gloam.training.feeding import Feeder
@@ -79,7 +79,9 @@ def train(
         raise GloamError("The list of data sets is empty. Give one or more.")
     source, source_notes, _ = (None, {}, {}) if init is None else load_model(init)
     guide, guide_notes, _ = (None, {}, {}) if teacher is None else load_model(teacher)
-    met = Exposure(Exposure.from_notes(source_notes).trained_on | Exposure.from_notes(guide_notes).trained_on)
+    met = SeenImages(
+        SeenImages.from_notes(source_notes).trained_on | SeenImages.from_notes(guide_notes).trained_on
+    )
     with orderly_termination(), joined(choose_device(device)) as (team, where), ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[where] if where.type == "cuda" else []))
         folder = stack.enter_context(open_run(out, resume)) if team.leads else None
@@ -143,8 +145,8 @@ def train(
                 folder=folder,
                 state=state,
                 board=board,
-                notes=splits.exposure.to_notes(),
-                val_note=max((split_note(one, "val", splits.exposure, stride) for one in sets), key=len),
+                notes=splits.seen_images.to_notes(),
+                val_note=max((split_note(one, "val", splits.seen_images, stride) for one in sets), key=len),
                 choose_by_val=splits.val_can_choose,
             ).run()
         # From the leader, so that no process returns before the model is written.

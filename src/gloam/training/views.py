@@ -12,10 +12,10 @@ import numpy as np
 
 from gloam.data.dataset import Origin, Sample
 from gloam.data.pixels import OPEN_VIDEOS
-from gloam.inference.batching import padded, resize, resized_size
-from gloam.inference.tiling import Window, windows
+from gloam.detectors.batching import padded, resize, resized_size
+from gloam.detectors.tiling import Window, windows
 from gloam.model.config import ModelConfig
-from gloam.team import cut
+from gloam.support.team import cut
 from gloam.training.recipe import Recipe
 from gloam.weather.challenges import CHALLENGES, LEVELS, challenged
 
@@ -167,7 +167,7 @@ def _view(sample: Sample, recipe: Recipe, draw: float) -> View:
 
 def _tile(sample: Sample, config: ModelConfig, random: np.random.Generator) -> Window | None:
     """One of the very tiles that detection uses, most often one that holds the centre of an object."""
-    tiles, draw = windows(sample.width, sample.height, config), random.random()
+    tiles, draw = windows(sample.width, sample.height, config.short_side, config.tile), random.random()
     if not tiles or draw < _WHOLE_SHARE:
         return None
     if sample.instances and draw >= _WHOLE_SHARE + _ANY_TILE_SHARE:

@@ -12,12 +12,12 @@ from safetensors import SafetensorError
 from safetensors.torch import safe_open, save_file
 from torch import Tensor
 
-from gloam.defaults import HEADER_KEY, MODEL_NAME, XML_NAME
-from gloam.errors import GloamError
-from gloam.files import PathLike, check_version, replacing, scratch_folder
 from gloam.model.backbones.dino import DinoBackbone
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
+from gloam.support.defaults import HEADER_KEY, MODEL_NAME, XML_NAME
+from gloam.support.errors import GloamError
+from gloam.support.files import PathLike, check_version, replacing, scratch_folder
 from gloam.weights.packaged import models, packaged
 from gloam.weights.packing import pack, unpack
 from gloam.weights.trunk import published_checksum, published_trunk

@@ -7,8 +7,8 @@ from typing import TypedDict
 
 from safetensors import safe_open
 
-from gloam.defaults import DEFAULT_MODEL, HEADER_KEY, MODEL_NAME, XML_NAME
-from gloam.files import PathLike, read_json
+from gloam.support.defaults import DEFAULT_MODEL, HEADER_KEY, MODEL_NAME, XML_NAME
+from gloam.support.files import PathLike, read_json
 
 SCORES_FILE = Path(__file__).with_name("scores.json")  # written by tools/score_models.py
 _THREE_SETS = "ExDark, DAWN, and COCO's pictures of people"

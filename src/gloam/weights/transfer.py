@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from gloam.console import log, some_of
 from gloam.data.classes import match_classes
-from gloam.errors import GloamError
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
+from gloam.support.console import log, some_of
+from gloam.support.errors import GloamError
 
 _CLASS_LAYER = re.compile(r"(cascade\.(box|mask)_stages\.\d|semantic)\.logits\.")
 

@@ -3,10 +3,10 @@
 from safetensors.torch import load_file
 from torch import Tensor
 
-from gloam.errors import GloamError
-from gloam.files import sha256
-from gloam.hub import pretrained_file
 from gloam.model.backbones.vit import from_published
+from gloam.support.errors import GloamError
+from gloam.support.files import sha256
+from gloam.support.hub import pretrained_file
 
 
 def published_checksum(repository: str) -> str:

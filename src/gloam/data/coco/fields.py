@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from gloam import rle
 from gloam.data.dataset import Id
-from gloam.errors import GloamError
+from gloam.support import rle
+from gloam.support.errors import GloamError
 
 _POLYGON_REACH = 10  # in image sides; drawing a polygon takes memory in proportion to its outline
 

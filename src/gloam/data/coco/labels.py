@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from gloam import rle
-from gloam.console import progress, some_of
 from gloam.data.coco import fields
 from gloam.data.coco.layout import image_folders, split_of
 from gloam.data.dataset import NO_CLASS, Dataset, Id, Instance, Sample, Video, split_in, tails
@@ -17,6 +15,8 @@ from gloam.data.problems import Kind, Problems
 from gloam.data.sizes import label_frame
 from gloam.media.orientation import Header, upright_box, upright_pixels
 from gloam.media.video import is_video
+from gloam.support import rle
+from gloam.support.console import progress, some_of
 
 
 def read(source: Path, files: Mapping[Path, dict[str, Any]], problems: Problems) -> Dataset:

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from gloam.console import log, some_of
 from gloam.data.coco.fields import is_data_set
 from gloam.data.dataset import UNSPLIT, joins_train_and_val, split_in, split_of_folder
 from gloam.data.problems import Kind, Problems
-from gloam.defaults import DETECTIONS_NAME
-from gloam.errors import GloamError
-from gloam.files import read_json
+from gloam.support.console import log, some_of
+from gloam.support.defaults import DETECTIONS_NAME
+from gloam.support.errors import GloamError
+from gloam.support.files import read_json
 
 GENERATOR = "gloam"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")

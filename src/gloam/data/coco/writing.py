@@ -10,10 +10,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from gloam import rle
 from gloam.data.coco.layout import GENERATOR
 from gloam.data.dataset import UNSPLIT, Dataset, Id, Instance, Sample
-from gloam.files import replacing
+from gloam.support import rle
+from gloam.support.files import replacing
 
 Record = dict[str, Any]
 

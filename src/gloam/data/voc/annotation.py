@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from gloam.data.dataset import Sample
-from gloam.errors import GloamError
 from gloam.media.orientation import Box
+from gloam.support.errors import GloamError
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 _EDGES = ("xmin", "ymin", "xmax", "ymax")

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gloam.console import progress, some_of
 from gloam.data.dataset import Dataset, Id, Instance, Sample, splits_by_folder
 from gloam.data.pairing import Partners, plain
 from gloam.data.problems import Kind, Problems
 from gloam.data.sizes import label_frame
 from gloam.data.voc.annotation import Annotation, read_annotation
 from gloam.data.voc.lists import listed_splits
-from gloam.files import read_lines
 from gloam.media.images import is_image
 from gloam.media.orientation import upright_box
+from gloam.support.console import progress, some_of
+from gloam.support.files import read_lines
 
 CLASS_LIST = "labelmap.txt"
 

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from gloam.data.dataset import joins_train_and_val, most_guarded, split_in, split_name
 from gloam.data.pairing import plain
 from gloam.data.problems import Kind, Problems
-from gloam.files import read_lines
+from gloam.support.files import read_lines
 
 _BOTH = "trainval"
 

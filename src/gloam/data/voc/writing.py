@@ -6,7 +6,7 @@ from pathlib import Path
 from gloam.data.dataset import Dataset
 from gloam.data.voc.annotation import write_annotation
 from gloam.data.voc.labels import CLASS_LIST
-from gloam.files import write_lines
+from gloam.support.files import write_lines
 
 
 def image_folder(split: str | None) -> str:

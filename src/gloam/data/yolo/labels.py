@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gloam.console import progress, some_of
 from gloam.data.dataset import (
     Dataset,
     Id,
@@ -20,9 +19,10 @@ from gloam.data.pairing import Partners
 from gloam.data.problems import Kind, Problems
 from gloam.data.sizes import stored_frame
 from gloam.data.yolo.layout import CLASS_LIST, YAML_SUFFIXES, Layout, find_layout
-from gloam.errors import GloamError
-from gloam.files import read_lines, visible_files
 from gloam.media.images import is_image
+from gloam.support.console import progress, some_of
+from gloam.support.errors import GloamError
+from gloam.support.files import read_lines, visible_files
 
 _LARGEST_FRACTION = 2  # a box may overhang its image, but beyond this the numbers are pixels
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from gloam.console import log, some_of
 from gloam.data.dataset import UNSPLIT, joins_train_and_val, split_in, split_name, tails
 from gloam.data.problems import Kind, Problems
-from gloam.errors import GloamError
-from gloam.files import read_lines, visible_files
 from gloam.media.images import is_image
+from gloam.support.console import log, some_of
+from gloam.support.errors import GloamError
+from gloam.support.files import read_lines, visible_files
 
 YAML_SUFFIXES = (".yaml", ".yml")
 CLASS_LIST = "classes.txt"

@@ -6,8 +6,8 @@ from pathlib import Path
 import yaml
 
 from gloam.data.dataset import UNSPLIT, Dataset, Instance, Sample, image_folder
-from gloam.files import write_lines
 from gloam.media.orientation import Box
+from gloam.support.files import write_lines
 
 
 def write(dataset: Dataset, folder: Path) -> Iterator[tuple[int, str]]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gloam.errors import GloamError
+from gloam.support.errors import GloamError
 from gloam.weights.mmdet.old_format import read_old_format
 
 # What a training checkpoint pickles besides tensors. None of it is needed, so none of it is imported.

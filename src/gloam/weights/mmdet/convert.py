@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gloam.console import log
-from gloam.errors import GloamError
-from gloam.files import PathLike, new_file
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
+from gloam.support.console import log
+from gloam.support.errors import GloamError
+from gloam.support.files import PathLike, new_file
 from gloam.weights.mmdet.checkpoint import read_checkpoint
 from gloam.weights.mmdet.config_text import lookup, parse_config
 from gloam.weights.mmdet.settings import Unsupported, model_settings

@@ -11,8 +11,8 @@ from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from gloam.errors import GloamError
-from gloam.wording import differences
+from gloam.support.errors import GloamError
+from gloam.support.wording import differences
 
 if TYPE_CHECKING:
     import torch
@@ -70,10 +70,10 @@ class Team:
     def summed(self, values: torch.Tensor) -> torch.Tensor:
         if self.size == 1:
             return values
-        from accelerate.utils import reduce
-
-        with _in_touch():
-            return reduce(values, "sum")
+        total = values.clone()
+        with _in_touch() as distributed:
+            distributed.all_reduce(total)
+        return total
 
     def check_same(self, describe: Callable[[], Mapping[str, Any]]) -> None:
         """Results are joined by position, so members must hold the same data, model and options."""
@@ -111,7 +111,7 @@ def joined(device: torch.device) -> Iterator[tuple[Team, torch.device]]:
             f"Each process takes the card of its LOCAL_RANK, not {device}. Use --device cuda, and choose the "
             "cards with CUDA_VISIBLE_DEVICES."
         )
-    from gloam.console import log  # brings in tqdm, which `gloam --help` must not wait for
+    from gloam.support.console import log  # brings in tqdm, which `gloam --help` must not wait for
 
     (team, own), level = _join(device.type == "cpu"), log.level
     if not team.leads:  # its notes would repeat the leader's
@@ -134,11 +134,12 @@ def _join(on_cpu: bool) -> tuple[Team, torch.device]:
     # `_leave`, and now and then abort a process that had finished.
     import torch.distributed.nn
     import torch.distributed.optim
-    from accelerate import PartialState
 
-    # Accelerate would put two processes on one card, where NCCL fails obscurely.
-    if not on_cpu and int(os.environ["LOCAL_RANK"]) >= (cards := torch.cuda.device_count()):
+    own = torch.device("cpu") if on_cpu else torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    if not on_cpu and own.index >= (cards := torch.cuda.device_count()):
         raise GloamError(f"This machine has {cards} CUDA cards. Use --nproc-per-node {cards} or fewer.")
+    if not on_cpu:
+        torch.cuda.set_device(own)
     with _in_touch() as distributed:
         if not distributed.is_initialized():  # or else the user's program owns the group
             store, rank, size = next(distributed.rendezvous("env://"))
@@ -150,10 +151,8 @@ def _join(on_cpu: bool) -> tuple[Team, torch.device]:
                 "gloo" if on_cpu else "nccl", store=store, rank=rank, world_size=size
             )
             atexit.register(_leave)
-        state = PartialState(cpu=on_cpu)
         messages = distributed.new_group(backend="gloo", timeout=_PATIENCE)
-    own = torch.device("cpu") if on_cpu else state.device
-    return Team(state.process_index, state.num_processes, weakref.ref(messages)), own
+    return Team(distributed.get_rank(), distributed.get_world_size(), weakref.ref(messages)), own
 
 
 def _leave() -> None:
@@ -167,7 +166,7 @@ def _leave() -> None:
 def _in_touch() -> Iterator[Any]:
     import torch.distributed
 
-    from gloam.devices import is_out_of_memory
+    from gloam.support.devices import is_out_of_memory
 
     try:
         yield torch.distributed

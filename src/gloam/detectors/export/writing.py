@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-from gloam.console import log
-from gloam.defaults import HEADER_KEY, XML_NAME
-from gloam.errors import GloamError
-from gloam.extras import library
-from gloam.files import PathLike, check_empty, new_file, new_folder, replacing, scratch_folder
-from gloam.inference.export.quantising import calibration_pictures, quantised
+from gloam.detectors.export.quantising import calibration_pictures, quantised
 from gloam.model.backbones.dino import WIDTHS
+from gloam.support.console import log
+from gloam.support.defaults import HEADER_KEY, XML_NAME
+from gloam.support.errors import GloamError
+from gloam.support.extras import library
+from gloam.support.files import PathLike, check_empty, new_file, new_folder, replacing, scratch_folder
 from gloam.weights.model_file import header_text, load_model
 
 _LIBRARIES = {"onnx": ["onnx", "onnxscript"], "openvino": ["onnx", "onnxscript", "openvino"]}
@@ -36,7 +36,7 @@ def export(
     if network.config.tile:
         log.warning("This model detects in tiles. gloam still cuts them, but the graph alone does not")
 
-    from gloam.inference.export.graph import onnx_graph
+    from gloam.detectors.export.graph import onnx_graph
 
     log.info("Tracing the model")
     notes.pop("progress", None)  # a run's history, if this is its last.safetensors

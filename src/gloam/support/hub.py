@@ -8,8 +8,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from gloam.console import log
-from gloam.errors import GloamError
+from gloam.support.console import log
+from gloam.support.errors import GloamError
 
 
 def pretrained_file(repository: str, name: str = "model.safetensors") -> Path:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from gloam.defaults import HEADER_KEY
-from gloam.errors import GloamError
-from gloam.extras import library
-from gloam.files import check_version, sha256
 from gloam.model.config import ModelConfig
 from gloam.model.structures import Predictions
+from gloam.support.defaults import HEADER_KEY
+from gloam.support.errors import GloamError
+from gloam.support.extras import library
+from gloam.support.files import check_version, sha256
 from gloam.weights.model_file import FORMAT_VERSION
 
 INPUT = "image"

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from gloam.inference.export.resizing import Resizing
-from gloam.inference.export.runtimes import INPUT, OUTPUTS
+from gloam.detectors.export.resizing import Resizing
+from gloam.detectors.export.runtimes import INPUT, OUTPUTS
 from gloam.model.config import SIZE_DIVISOR
 from gloam.model.htc import HTC
 from gloam.model.ops.onnx_forms import OPSET, TRANSLATIONS

@@ -6,19 +6,17 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from gloam.defaults import Tile
 from gloam.detections import Detections, stretch
-from gloam.errors import GloamError
-from gloam.model.config import LEAST_TILE, ModelConfig
-from gloam.model.ops.nms import survivors
+from gloam.detectors.overlaps import area, clip, iou, survivors
+from gloam.support.defaults import LEAST_TILE
+from gloam.support.errors import GloamError
 
 _OVERLAP = 0.2
 _SEAM_REACH = 0.02  # of a tile's side: a box this close to an inner edge may have been cut by it
 _SAME_PIECE_IOU = 0.5
 _COVERED = 0.7
-_CANDIDATES_PER_DETECTION = 50  # bounds the merge, which is quadratic
+_MOST_DETECTIONS = 5000  # bounds the merge, which is quadratic
 
 
 class Window(NamedTuple):
@@ -31,9 +29,11 @@ class Window(NamedTuple):
         return pixels[self.top : self.bottom, self.left : self.right]
 
 
-def windows(width: int, height: int, config: ModelConfig, tile: Tile = None) -> list[Window]:
-    """Tiles of one size that cover the picture. None where it is not tiled, or is no larger than one."""
-    tile = config.tile if tile is None or (tile is True and config.tile) else tile
+def windows(width: int, height: int, size: int, tile: bool | int) -> list[Window]:
+    """Tiles of one side that cover the picture, for a model that sees a short side of `size` px.
+
+    There are none where `tile` is False, or where the picture is no larger than one.
+    """
     if tile is False:
         return []
     if tile is not True and tile < LEAST_TILE:
@@ -42,7 +42,7 @@ def windows(width: int, height: int, config: ModelConfig, tile: Tile = None) -> 
     def spans(length: int) -> list[tuple[int, int]]:
         # By default the model sees a tile pixel for pixel, but a small picture is still cut in two each way.
         half = max(math.ceil(length / (2 - _OVERLAP)), LEAST_TILE)
-        side = min(length, min(config.short_side, half) if tile is True else tile)
+        side = min(length, min(size, half) if tile is True else tile)
         count = math.ceil((length - side) / (side * (1 - _OVERLAP)) - 1e-9) + 1
         return [(round(start), round(start) + side) for start in np.linspace(0, length - side, count)]
 
@@ -64,7 +64,7 @@ class _Pieces:
         return (inner & (np.abs(self.found.boxes - self.views) <= reach)).any(1)
 
 
-def merge(whole: Detections, tiles: Sequence[tuple[Window, Detections]], config: ModelConfig) -> Detections:
+def merge(whole: Detections, tiles: Sequence[tuple[Window, Detections]], same_iou: float) -> Detections:
     """One detection for each object, from those in the whole picture and in each tile."""
     parts = [(Window(0, 0, whole.width, whole.height), whole), *tiles]
     views = np.concatenate(
@@ -78,15 +78,14 @@ def merge(whole: Detections, tiles: Sequence[tuple[Window, Detections]], config:
         labels=np.concatenate([found.labels for _, found in parts]),
         mask_grids=np.concatenate(grids) if grids else None,
     )
-    order = np.argsort(-found.scores, kind="stable")[: _CANDIDATES_PER_DETECTION * config.most_detections]
+    order = np.argsort(-found.scores, kind="stable")[:_MOST_DETECTIONS]
     pieces = _Pieces(found[order], views[order])
     cut = pieces.cut()
     alive = ~_seen_whole(pieces.found, cut)
     _join(pieces, alive, cut)
     found = pieces.found[alive]
     found = found[np.argsort(-found.scores, kind="stable")]
-    boxes, labels = torch.from_numpy(found.boxes)[None], torch.from_numpy(found.labels)[None]
-    return found[survivors(boxes, labels >= 0, config.detection_nms, labels)[0].numpy()]
+    return found[survivors(found.boxes, same_iou, found.labels)]
 
 
 def _seen_whole(found: Detections, cut: np.ndarray) -> np.ndarray:
@@ -95,7 +94,7 @@ def _seen_whole(found: Detections, cut: np.ndarray) -> np.ndarray:
     for index in np.flatnonzero(cut):
         box = found.boxes[index]
         rivals = ~cut & (found.labels == found.labels[index]) & (found.scores >= found.scores[index] / 2)
-        covered[index] = (_area(_clip(found.boxes[rivals], box)) >= _COVERED * _area(box)).any()
+        covered[index] = (area(clip(found.boxes[rivals], box)) >= _COVERED * area(box)).any()
     return covered
 
 
@@ -106,12 +105,11 @@ def _join(pieces: _Pieces, alive: np.ndarray, cut: np.ndarray) -> None:
         while alive[index]:
             others = np.flatnonzero(alive & cut & (found.labels == found.labels[index]))
             others = others[
-                (others > index) & _area(_clip(found.boxes[others], found.boxes[index])).astype(bool)
+                (others > index) & area(clip(found.boxes[others], found.boxes[index])).astype(bool)
             ]
-            shared = _clip(views[others], views[index])
-            ours, theirs = _clip(found.boxes[index], shared), _clip(found.boxes[others], shared)
-            both = _area(_clip(ours, theirs))
-            agree = both > _SAME_PIECE_IOU * (_area(ours) + _area(theirs) - both)
+            shared = clip(views[others], views[index])
+            ours, theirs = clip(found.boxes[index], shared), clip(found.boxes[others], shared)
+            agree = iou(ours, theirs) > _SAME_PIECE_IOU
             if not len(matches := others[agree & (views[others] != views[index]).any(1)]):
                 break
             pair = [index, matches[0]]
@@ -131,14 +129,6 @@ def _regrid(grid: np.ndarray, box: np.ndarray, outer: np.ndarray) -> np.ndarray:
     result = np.zeros_like(grid)
     result[top : top + len(down), left : left + len(across)] = down @ grid @ across.T
     return result
-
-
-def _clip(boxes: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    return np.clip(boxes, limits[..., [0, 1, 0, 1]], limits[..., [2, 3, 2, 3]])
-
-
-def _area(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., 2:] - boxes[..., :2]).prod(-1)
 
 
 def _bounds(boxes: np.ndarray) -> np.ndarray:

@@ -1,27 +1,18 @@
 """The pictures in the files and folders that a user names."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from gloam.console import log, some_of
-from gloam.errors import GloamError
-from gloam.files import PathLike, visible_files
 from gloam.media.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, is_image, read_image
-from gloam.media.video import VIDEO_SUFFIXES, Frame, is_video, read_frames
-
-
-class Shot(NamedTuple):
-    """An image file, or one frame of a video."""
-
-    path: Path
-    name: str  # of the file, below the sources' common folder
-    load: Callable[[], np.ndarray]  # raises GloamError if the file is unreadable
-    frame: Frame | None = None
+from gloam.media.video import VIDEO_SUFFIXES, is_video, read_frames
+from gloam.pipeline.flow import Picture
+from gloam.support.console import log, some_of
+from gloam.support.errors import GloamError
+from gloam.support.files import PathLike, visible_files
 
 
 def named_files(sources: Sequence[PathLike]) -> dict[Path, str]:
@@ -51,18 +42,19 @@ def _media_in(folder: Path) -> list[Path]:
     return [file for file in files if is_image(file) or is_video(file)]
 
 
-def shots(names: Mapping[Path, str], stride: int) -> Iterator[Shot]:
-    """A video that breaks off gives its good frames, and then a shot that fails to load."""
+def pictures_in(names: Mapping[Path, str], stride: int) -> Iterator[Picture]:
+    """A video that breaks off gives its good frames, and then a picture that fails to load."""
     for path, name in names.items():
         if not is_video(path):
-            yield Shot(path, name, partial(read_image, path))
+            yield Picture(partial(read_image, path), path, name)
             continue
         try:
             yield from (
-                Shot(path, name, frame.pixels, frame) for frame in read_frames(path, stride, past_damage=True)
+                Picture(frame.pixels, path, name, frame)
+                for frame in read_frames(path, stride, past_damage=True)
             )
         except GloamError as error:
-            yield Shot(path, name, partial(_fail, error))
+            yield Picture(partial(_fail, error), path, name)
 
 
 def _fail(error: GloamError) -> np.ndarray:

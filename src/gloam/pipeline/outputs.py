@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,19 +12,12 @@ from gloam.data.dataset import frame_name
 from gloam.data.pairing import plain
 from gloam.data.yolo.layout import CLASS_LIST
 from gloam.data.yolo.writing import box_row
-from gloam.detections import Detections
-from gloam.files import write_lines, writing_csv
-from gloam.inference.sources import Shot
 from gloam.media.drawing import draw, save_picture
 from gloam.media.video import is_video, writing_video
+from gloam.pipeline.flow import Result
+from gloam.support.files import write_lines, writing_csv
 
 _COLUMNS = ("name", "label", "score", "x1", "y1", "x2", "y2")
-
-
-class Result(NamedTuple):
-    shot: Shot
-    found: Detections
-    pixels: np.ndarray | None  # kept only for drawing
 
 
 Output = Callable[[Result], None]
@@ -37,7 +29,7 @@ def coco_file(file: Path, classes: Sequence[str]) -> Iterator[Output]:
     with writing_detections(file, enumerate(classes, 1)) as add:
 
         def write(result: Result) -> None:
-            (path, name, _, frame), found, _ = result
+            (_, path, name, frame), found, _ = result
             name = frame_name(name, frame.number) if frame else name
             entry = {"id": next(ids)} | image_entry(path, name, found.width, found.height, file)
             add(
@@ -53,10 +45,10 @@ def csv_file(file: Path) -> Iterator[Output]:
     with writing_csv(file) as write_row:
 
         def write(result: Result) -> None:
-            frame = result.shot.frame
+            frame = result.picture.frame
             moment = (frame.number, round(frame.seconds, 6)) if frame else ("", "")
             for record in result.found.to_records():
-                write_row([result.shot.name, *moment, *(record[column] for column in _COLUMNS)])
+                write_row([result.picture.name, *moment, *(record[column] for column in _COLUMNS)])
 
         write_row(["file", "frame", "seconds", *_COLUMNS])
         yield write
@@ -71,11 +63,11 @@ def yolo_files(folder: Path, classes: Sequence[str], names: Iterable[str]) -> It
     write_lines(folder / CLASS_LIST, classes)
 
     def write(result: Result) -> None:
-        shot, found, _ = result
-        target = folder / targets[shot.name]
+        picture, found, _ = result
+        target = folder / targets[picture.name]
         objects = zip(found.labels.tolist(), found.boxes.tolist(), strict=True)
         write_lines(
-            target / f"{shot.frame.number:06}.txt" if shot.frame else target,
+            target / f"{picture.frame.number:06}.txt" if picture.frame else target,
             (box_row(label, box, found.width, found.height) for label, box in objects),
         )
 
@@ -94,9 +86,9 @@ def drawn(files: Mapping[str, Path], brighten: bool, result: Result) -> Result:
     """Saves an image's drawing, in any thread. A frame's is left in `pixels`, for `videos`."""
     assert result.pixels is not None
     picture = draw(result.pixels, result.found, brighten)
-    if result.shot.frame:
+    if result.picture.frame:
         return result._replace(pixels=np.asarray(picture))
-    save_picture(picture, files[result.shot.name])
+    save_picture(picture, files[result.picture.name])
     return result._replace(pixels=None)
 
 
@@ -107,7 +99,7 @@ def videos(files: Mapping[str, Path], stride: int) -> Iterator[Output]:
 
         def write(result: Result) -> None:
             nonlocal writer
-            (_, name, _, frame), _, pixels = result
+            (_, _, name, frame), _, pixels = result
             if frame is None or pixels is None:
                 return
             if writer is None or frame.number == 1:

@@ -9,7 +9,7 @@ from functools import cache
 
 import torch
 
-from gloam.errors import GloamError
+from gloam.support.errors import GloamError
 
 _OUT_OF_MEMORY = re.compile("out of memory|allocate memory|not enough memory|bad_alloc|ALLOC_FAILED")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

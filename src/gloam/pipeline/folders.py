@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -11,17 +11,27 @@ from pathlib import Path
 
 import numpy as np
 
-from gloam.console import log, progress
-from gloam.defaults import CSV_NAME, DETECTIONS_NAME, LABELS_NAME, PICTURES_NAME, SCORE, Tile
-from gloam.errors import GloamError
-from gloam.files import PathLike, output_folder
-from gloam.inference import outputs
-from gloam.inference.detector import Detector, Prepared, as_detector
-from gloam.inference.outputs import Output, Result
-from gloam.inference.sources import Shot, named_files, shots
-from gloam.interrupts import deferred_interrupt
 from gloam.media.video import check_stride, is_video, read_video_header
-from gloam.threads import prefetch
+from gloam.pipeline import outputs
+from gloam.pipeline.detector import Detector, load
+from gloam.pipeline.filters import ClassNames
+from gloam.pipeline.flow import Picture, Request, Result
+from gloam.pipeline.outputs import Output
+from gloam.pipeline.sources import named_files, pictures_in
+from gloam.support.console import log, progress
+from gloam.support.defaults import (
+    CSV_NAME,
+    DETECTIONS_NAME,
+    LABELS_NAME,
+    PICTURES_NAME,
+    SCORE,
+    Precision,
+    Tile,
+)
+from gloam.support.errors import GloamError
+from gloam.support.files import PathLike, output_folder
+from gloam.support.interrupts import deferred_interrupt
+from gloam.support.threads import prefetch
 
 
 @dataclass
@@ -33,8 +43,8 @@ class DetectionSummary:
     unreadable: list[Path] = field(default_factory=list)
 
     def count(self, result: Result) -> None:
-        self.frames += result.shot.frame is not None
-        self.images += result.shot.frame is None
+        self.frames += result.picture.frame is not None
+        self.images += result.picture.frame is None
         self.objects.update(result.found.names)
 
 
@@ -52,6 +62,8 @@ def detect(
     yolo: bool = False,
     edit: Callable[[np.ndarray], np.ndarray] | None = None,
     size: int | None = None,
+    classes: ClassNames = None,
+    precision: Precision = "auto",
     device: str | None = None,
 ) -> DetectionSummary:
     """Writes detections.json and pictures for images, videos and folders. Unreadable files are skipped.
@@ -62,7 +74,7 @@ def detect(
     names = named_files([sources] if isinstance(sources, str | os.PathLike) else sources)
     products = [DETECTIONS_NAME, PICTURES_NAME, *[CSV_NAME] * csv, *[LABELS_NAME] * yolo]
     with output_folder(out, "detect", products) as folder:
-        detector = as_detector(model, size, device)
+        detector = load(model, size=size, classes=classes, precision=precision, device=device)
         summary = DetectionSummary(folder)
         results = _Job(detector, names, stride, tile, edit, pictures, summary).results(score, masks)
         first = list(itertools.islice(results, 1))  # so that a job which fails at once leaves no file
@@ -110,32 +122,22 @@ class _Job:
     edit: Callable[[np.ndarray], np.ndarray] | None
     keep_pixels: bool
     summary: DetectionSummary
+    begun: bool = False
 
     def results(self, score: float, masks: bool) -> Iterator[Result]:
-        waiting: deque[tuple[Shot, np.ndarray | None]] = deque()
+        def skip(picture: Picture, error: GloamError) -> None:
+            if len(self.names) == 1 and not self.begun:
+                raise error
+            log.error("%s", error)
+            self.summary.unreadable.append(picture.path)  # type: ignore[arg-type]
 
-        def readable() -> Iterator[Prepared]:
-            decoded = prefetch(self._decode, shots(self.names, self.stride))
-            for shot, pixels, prepared in progress(decoded, "Detecting", total=self._count_shots()):
-                if isinstance(prepared, Prepared):
-                    waiting.append((shot, pixels))
-                    yield prepared
-                elif len(self.names) == 1 and not (waiting or self.summary.frames):
-                    raise prepared
-                else:
-                    log.error("%s", prepared)
-                    self.summary.unreadable.append(shot.path)
+        def edited() -> Iterator[Picture]:
+            for one in pictures_in(self.names, self.stride):
+                self.begun = self.begun or bool(one.frame)
+                yield one._replace(load=lambda one=one: self.edit(one.load())) if self.edit else one
 
-        for found in self.detector.run(readable(), score, masks):
-            shot, pixels = waiting.popleft()
-            yield Result(shot, found, pixels)
-
-    def _decode(self, shot: Shot) -> tuple[Shot, np.ndarray | None, Prepared | GloamError]:
-        try:
-            pixels = self.edit(shot.load()) if self.edit else shot.load()
-        except GloamError as error:
-            return shot, None, error
-        return shot, pixels if self.keep_pixels else None, self.detector.prepare_pixels(pixels, self.tile)
+        flow = self.detector.run(edited(), Request(score, masks, self.tile), skip)
+        return iter(progress(flow, "Detecting", total=self._count_shots()))
 
     def _count_shots(self) -> int:
         total = len(self.names)

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from gloam.errors import GloamError
+from gloam.support.errors import GloamError
 
 _EXTRAS = {
     "onnx": "onnx",

@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from gloam.wording import printable
+from gloam.support.wording import printable
 
 
 class _AboveBars(logging.Handler):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gloam.console import log
-from gloam.errors import GloamError
 from gloam.model.structures import Images, Predictions, to_device
+from gloam.support.console import log
+from gloam.support.errors import GloamError
 
 # A single photo never pays for a recording.
 _RUNS_BEFORE_RECORDING = 2

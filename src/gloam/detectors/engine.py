@@ -1,6 +1,5 @@
-"""What runs a model for a `Detector`: PyTorch here, or a runtime in `export.runtimes`."""
+"""What runs a model for an `HtcFinder`: PyTorch here, or a runtime in `export.runtimes`."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
@@ -8,12 +7,12 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from gloam.devices import inference_dtype, memory_explained, precision, reuse_freed_memory
-from gloam.inference.batching import stack
-from gloam.inference.replays import Replays
+from gloam.acceleration.replays import Replays
+from gloam.detectors.batching import stack
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
 from gloam.model.structures import Images, Predictions, to_device
+from gloam.support.devices import inference_dtype, memory_explained, precision, reuse_freed_memory
 from gloam.weights.model_file import weights_digest
 
 
@@ -61,24 +60,3 @@ class TorchEngine:
         remedy = "Close other programs, use another --device, or train with a lower short_side in --config."
         with memory_explained(self.device, remedy), precision(self.device, inference_dtype(self.device)):
             return self.model(images, masks, score)
-
-
-class RememberingEngine:
-    """Answers for its last `size` batches without running them again, at any score from `least_score` up."""
-
-    def __init__(self, engine: Engine, least_score: float, size: int) -> None:
-        self._engine, self._least_score, self._size = engine, least_score, size
-        self.config, self.classes, self.device = engine.config, engine.classes, engine.device
-        self._answers: dict[object, Predictions] = {}  # least recently used first
-
-    def predict(self, pictures: Sequence[np.ndarray], score: float, masks: bool) -> Predictions:
-        least = min(score, self._least_score)
-        key = (least, masks, *((one.shape, hashlib.sha256(one.tobytes()).digest()) for one in pictures))
-        found = self._answers.pop(key, None) or self._engine.predict(pictures, least, masks)
-        self._answers[key] = found
-        if len(self._answers) > self._size:
-            del self._answers[next(iter(self._answers))]
-        return found.above(score)
-
-    def digest(self) -> str:
-        return self._engine.digest()

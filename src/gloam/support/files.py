@@ -17,7 +17,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from gloam.defaults import (
+from gloam.support.defaults import (
     CURVES_NAME,
     DETECTIONS_NAME,
     PICTURES_NAME,
@@ -25,7 +25,7 @@ from gloam.defaults import (
     STRESS_CHART_NAME,
     STRESS_NAME,
 )
-from gloam.errors import GloamError
+from gloam.support.errors import GloamError
 
 PathLike = str | os.PathLike[str]
 
@@ -38,6 +38,11 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def cache_root() -> Path:
     return Path(os.environ.get("GLOAM_CACHE") or user_cache_path("gloam"))
+
+
+def short_path(path: PathLike) -> str:
+    """Without the folders above it, since pages get passed on."""
+    return "/".join(Path(path).parts[-2:])
 
 
 def sha256(path: Path) -> str:

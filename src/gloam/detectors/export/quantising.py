@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gloam.console import log
 from gloam.data.formats import open_dataset
 from gloam.data.pixels import loaders
-from gloam.errors import GloamError
-from gloam.extras import library
-from gloam.files import PathLike
-from gloam.inference.batching import resize
+from gloam.detectors.batching import resize
 from gloam.model.config import ModelConfig
+from gloam.support.console import log
+from gloam.support.errors import GloamError
+from gloam.support.extras import library
+from gloam.support.files import PathLike
 
 _CALIBRATION_IMAGES = 64
 _PRODUCTS = ("Convolution", "GroupConvolution", "MatMul")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def failing_last[Item](items: Iterable[Item]) -> Iterator[Iterator[Item]]:
+def errors_deferred[Item](items: Iterable[Item]) -> Iterator[Iterator[Item]]:
     """For a block that reads ahead: `items` end where they fail, and their error follows the block."""
     failures: list[Exception] = []
 
@@ -29,7 +29,7 @@ def prefetch[Item, Result](
     """`map`, run a few items ahead in threads. Memory stays bounded, unlike `Executor.map`."""
     workers = min(8, workers or max(1, (os.process_cpu_count() or 1) // 2))
     pending: deque[Future[Result]] = deque()
-    with failing_last(items) as sound, ThreadPoolExecutor(workers) as pool:
+    with errors_deferred(items) as sound, ThreadPoolExecutor(workers) as pool:
         for item in sound:
             pending.append(pool.submit(work, item))
             if len(pending) > workers:

@@ -1,10 +1,11 @@
 """Names and values that several layers share, free of heavy imports."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 DEFAULT_MODEL = "default"
 SCORE = 0.3
 LEAST_SIZE, MOST_SIZE = 32, 2048  # of --size
+LEAST_TILE = 64
 
 MODEL_NAME, XML_NAME = "model.safetensors", "model.xml"
 HEADER_KEY = "gloam"  # in the metadata of a model file or an export
@@ -18,6 +19,9 @@ RUN_LOG_NAME, CURVES_NAME = "train.log", "curves.png"
 STRESS_NAME, STRESS_CHART_NAME = "stress.json", "stress.png"
 
 Tile = bool | int | None  # off, on, a side in pixels, or as the model was trained
+
+Precision = Literal["auto", "float32", "bfloat16", "int8"]
+PRECISIONS = get_args(Precision)
 
 # auto keeps the given masks and asks SAM for the rest; sam and box replace them all.
 MaskSource = Literal["auto", "sam", "box", "none"]

@@ -1,0 +1,1 @@
+"""What finds objects in pictures: the protocol, and each kind of model behind it."""

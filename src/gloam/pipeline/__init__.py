@@ -1,0 +1,1 @@
+"""From sources to results: pictures, a detector, filters and sinks."""

@@ -1,0 +1,1 @@
+"""Files, the console, threads and devices: nothing about detectors."""
