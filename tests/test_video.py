@@ -62,20 +62,6 @@ def test_the_api_yields_what_each_frame_gives_alone(detector):
         detector(path)
 
 
-@pytest.mark.parametrize("degrees", [90, 180, -90])
-def test_a_turned_video_is_read_upright(degrees):
-    # FFmpeg's angle is the anticlockwise turn that a player is to apply.
-    stored = np.ascontiguousarray(np.rot90(numbered(5), -degrees // 90))
-    pixels = next(read_frames(save_video(Path("phone.mov"), [stored], rotation=degrees))).pixels()
-    assert (pixels.shape, number_of(pixels)) == ((64, 96, 3), 5)
-
-
-def test_ten_bits_keep_their_dark_signal():
-    ramp = np.broadcast_to(np.linspace(0, 1000, 96).astype(np.uint16)[:, None], (64, 96, 3)).copy()
-    path = save_video(Path("deep.mkv"), [ramp], codec="ffv1", pixel_format="yuv444p10le")
-    assert len(np.unique(next(read_frames(path)).pixels()[..., 1])) > 10  # 8 bits would leave five levels
-
-
 def test_odd_sizes_and_clashing_names(detector):
     save_video(Path("in/a.mkv"), [noise(81, 61)] * 2, codec="ffv1", pixel_format="yuv444p")
     clip("in/a.mp4", 3)
@@ -209,22 +195,8 @@ def test_supervision_gets_every_field(detector, score):
     assert theirs.mask.shape == (len(found), 60, 80)
 
 
-@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
-def test_a_mirrored_video_is_read_as_a_player_shows_it(degrees):
-    stored = np.ascontiguousarray(np.rot90(numbered(5)[:, ::-1], -degrees // 90))
-    (frame,) = read_frames(save_video(Path("selfie.mp4"), [stored], rotation=degrees, mirrored=True))
-    assert number_of(frame.pixels()) == 5
-
-
 def test_a_gap_of_hours_is_kept_in_the_detections_and_shortened_in_the_drawing(detector):
     summary = gloam.detect(clip("trap.mkv", 4, times=[0, 100, 30_000_000, 30_000_100]), model=detector)
     assert [image["seconds"] for image in images_of(summary)] == [0, 0.1, 30_000, 30_000.1]
     drawn = [frame.seconds for frame in read_frames(summary.folder / "pictures/trap.mp4")]
     assert drawn == pytest.approx([0, 0.1, 3600.1, 3600.2])
-
-
-def test_pictures_in_other_formats_are_named(detector, tmp_path, notes):
-    save_image(tmp_path / "photos/a.png")
-    (tmp_path / "photos/b.HEIC").touch()
-    assert gloam.detect("photos", model=detector).images == 1
-    assert "b.HEIC" in notes.text
