@@ -22,7 +22,7 @@ from gloam.masks.labelling import with_masks
 from gloam.media.images import is_image, read_image
 from gloam.media.video import writing_video
 from gloam.model.htc import HTC
-from gloam.support.files import visible_files
+from gloam.support.listing import visible_files
 from gloam.training.feeding import Feeder
 from gloam.training.optimizer import Optimizer
 from gloam.training.presets import PRESETS

@@ -13,7 +13,8 @@ from gloam.media.images import is_image
 from gloam.media.orientation import Header, upright_box
 from gloam.support.console import log
 from gloam.support.errors import GloamError
-from gloam.support.files import read_lines, visible_files
+from gloam.support.files import read_lines
+from gloam.support.listing import visible_files
 
 CLASSES = (
     *("Bicycle", "Boat", "Bottle", "Bus", "Car", "Cat"),

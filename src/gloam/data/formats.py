@@ -13,7 +13,8 @@ from gloam.data.yolo.layout import YAML_SUFFIXES
 from gloam.media.video import check_stride
 from gloam.support.console import log
 from gloam.support.errors import GloamError
-from gloam.support.files import PathLike, visible_files
+from gloam.support.files import PathLike
+from gloam.support.listing import visible_files
 
 
 def open_dataset(source: PathLike, need_images: bool = True, stride: int = 1) -> Dataset:

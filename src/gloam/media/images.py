@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import cv2
@@ -36,13 +36,21 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
+def drawing_name(name: str) -> str:
+    """The name under which a still picture's drawing can be written."""
+    path = PurePosixPath(name)
+    return name if path.suffix.lower() in IMAGE_SUFFIXES else str(path.with_suffix(".jpg"))
+
+
 def read_header(path: Path) -> Header:
     with _explained(path), _opened(path) as image:
         width, height = image.size[::-1] if _turn_needed(image) >= 5 else image.size
         return Header(width, height, _orientation(image))
 
 
-def read_image(source: ImageSource, least_side: int | None = None) -> np.ndarray:
+def read_image(
+    source: ImageSource, least_side: int | None = None, white_level: int | None = None
+) -> np.ndarray:
     """(H, W, 3) RGB from 0 to 255: uint8, or float32 where the source has more than 8 bits.
 
     With `least_side`, a JPEG file may come shrunk as far as that, which is several times quicker.

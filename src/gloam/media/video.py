@@ -1,9 +1,10 @@
 """Video files, read and written a frame at a time."""
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -53,17 +54,16 @@ class Frame(NamedTuple):
     seconds: float  # since the first frame
     period: float  # the usual time between two frames
     aspect: Fraction  # a pixel's width over its height
-    orientation: int  # as EXIF numbers them
-    coded: VideoFrame
+    pixels: Callable[[], np.ndarray]  # as `read_image` gives them; any thread may call it
 
-    def pixels(self) -> np.ndarray:
-        """Upright, and otherwise as `read_image` gives them."""
-        pixels: np.ndarray
-        if self.coded.format.components[0].bits > 8:
-            pixels = self.coded.to_ndarray(format="rgb48le") / np.float32(257)
-        else:
-            pixels = self.coded.to_ndarray(format="rgb24")
-        return np.ascontiguousarray(upright_pixels(pixels, self.orientation))
+
+def displayed(coded: VideoFrame, orientation: int) -> np.ndarray:
+    pixels: np.ndarray
+    if coded.format.components[0].bits > 8:
+        pixels = coded.to_ndarray(format="rgb48le") / np.float32(257)
+    else:
+        pixels = coded.to_ndarray(format="rgb24")
+    return np.ascontiguousarray(upright_pixels(pixels, orientation))
 
 
 Frames = Generator[Frame]
@@ -115,7 +115,13 @@ def read_frames(path: Path, stride: int = 1, past_damage: bool = False) -> Frame
                 seconds = stamp - start if stamp - start > seconds else seconds + period
                 turn = turn or _orientation(coded)
                 if number % stride == 0:
-                    yield Frame(number + 1, seconds, period, 1 / aspect if turn >= 5 else aspect, turn, coded)
+                    yield Frame(
+                        number + 1,
+                        seconds,
+                        period,
+                        1 / aspect if turn >= 5 else aspect,
+                        partial(displayed, coded, turn),
+                    )
                 number += 1
         if not number:
             raise GloamError(f"Cannot read {path} (it has no frames). Replace or remove the file.")

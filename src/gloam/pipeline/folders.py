@@ -17,7 +17,7 @@ from gloam.pipeline.detector import Detector, load
 from gloam.pipeline.filters import ClassNames
 from gloam.pipeline.flow import Picture, Request, Result
 from gloam.pipeline.outputs import Output
-from gloam.pipeline.sources import named_files, pictures_in
+from gloam.pipeline.sources import find_sources, pictures_in
 from gloam.support.console import log, progress
 from gloam.support.defaults import (
     CSV_NAME,
@@ -71,7 +71,7 @@ def detect(
     `edit` changes each picture first, and must keep its size. What it makes is drawn without brightening.
     """
     check_stride(stride)
-    names = named_files([sources] if isinstance(sources, str | os.PathLike) else sources)
+    names = find_sources([sources] if isinstance(sources, str | os.PathLike) else sources).names
     products = [DETECTIONS_NAME, PICTURES_NAME, *[CSV_NAME] * csv, *[LABELS_NAME] * yolo]
     with output_folder(out, "detect", products) as folder:
         detector = load(model, size=size, classes=classes, precision=precision, device=device)

@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import json
 import os
-import re
 import shutil
 import time
 import uuid
@@ -17,21 +16,11 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from gloam.support.defaults import (
-    CURVES_NAME,
-    DETECTIONS_NAME,
-    PICTURES_NAME,
-    RUN_LOG_NAME,
-    STRESS_CHART_NAME,
-    STRESS_NAME,
-)
 from gloam.support.errors import GloamError
 
 PathLike = str | os.PathLike[str]
 
 RUNS = Path("runs")
-# A result that gloam writes -> the pictures that it draws beside it.
-_DRAWINGS = {DETECTIONS_NAME: PICTURES_NAME, RUN_LOG_NAME: CURVES_NAME, STRESS_NAME: STRESS_CHART_NAME}
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -48,24 +37,6 @@ def short_path(path: PathLike) -> str:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def visible_files(folder: Path) -> list[Path]:
-    """Every file below `folder`, sorted, without hidden files, macOS's litter and our own results."""
-    found: list[Path] = []
-    visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in visited:  # a link back up the tree
-            folders.clear()
-            continue
-        visited.add(real)
-        ours = {drawing for result, drawing in _DRAWINGS.items() if result in names}
-        if Path(parent).name == RUNS.name:  # these two jobs also leave photos and labels there
-            ours.update(name for name in folders if re.fullmatch(r"(demo|detect)(-\d+)?", name))
-        folders[:] = sorted(name for name in {*folders} - ours if not name.startswith((".", "__MACOSX")))
-        found += (Path(parent, name) for name in names if not name.startswith(".") and name not in ours)
-    return sorted(found)
 
 
 def read_lines(path: Path) -> list[str]:

@@ -22,7 +22,8 @@ from gloam.data.yolo.layout import CLASS_LIST, YAML_SUFFIXES, Layout, find_layou
 from gloam.media.images import is_image
 from gloam.support.console import progress, some_of
 from gloam.support.errors import GloamError
-from gloam.support.files import read_lines, visible_files
+from gloam.support.files import read_lines
+from gloam.support.listing import visible_files
 
 _LARGEST_FRACTION = 2  # a box may overhang its image, but beyond this the numbers are pixels
 

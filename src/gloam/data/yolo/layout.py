@@ -13,7 +13,8 @@ from gloam.data.problems import Kind, Problems
 from gloam.media.images import is_image
 from gloam.support.console import log, some_of
 from gloam.support.errors import GloamError
-from gloam.support.files import read_lines, visible_files
+from gloam.support.files import read_lines
+from gloam.support.listing import visible_files
 
 YAML_SUFFIXES = (".yaml", ".yml")
 CLASS_LIST = "classes.txt"
