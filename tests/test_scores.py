@@ -7,7 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 import gloam
 from gloam import GloamError
-from gloam.cli.summaries import of_metrics
+from gloam.cli.score_summaries import of_metrics
 from gloam.support import rle
 from tests.support import coco_content, real_data, save_coco, save_image, save_json
 

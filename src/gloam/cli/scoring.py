@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import gloam
-from gloam.cli import summaries
+from gloam.cli import score_summaries
 from gloam.cli.options import (
     Arithmetic,
     Classes,
@@ -67,7 +67,7 @@ def evaluate(
         )
     if folder:
         print(
-            summaries.of_metrics(metrics),
+            score_summaries.of_metrics(metrics),
             f"Wrote {folder / METRICS_NAME} and {folder / REPORT_NAME}",
             sep="\n\n",
         )
@@ -84,7 +84,7 @@ def compare(
 
     with output_folder(out, "compare") as folder:
         comparison = gloam.compare(evaluations, out=folder)
-    print(summaries.of_comparison(comparison), f"Results are in {folder}", sep="\n\n")
+    print(score_summaries.of_comparison(comparison), f"Results are in {folder}", sep="\n\n")
 
 
 def stress(
@@ -121,4 +121,4 @@ def stress(
             precision=precision,
             device=device,
         )
-    print(summaries.of_stress(result), f"Results are in {folder}", sep="\n\n")
+    print(score_summaries.of_stress(result), f"Results are in {folder}", sep="\n\n")
