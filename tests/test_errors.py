@@ -8,11 +8,13 @@ from pycocotools.cocoeval import COCOeval
 
 import gloam
 from gloam.data.formats import open_dataset
-from gloam.evaluation.errors import best_threshold, confusion
+from gloam.evaluation.errors import confusion
 from gloam.evaluation.matching import match
 from gloam.evaluation.precision import average_precision, precision_by_recall, resamples
 from gloam.evaluation.results import from_file
-from tests.support import coco_content, random_results, save_json
+from gloam.evaluation.thresholds import sweep
+from tests.planted import CAT, DOG, scripted
+from tests.support import coco_content, noise, random_results, save_coco, save_json
 from tools import peer
 
 
@@ -106,7 +108,14 @@ def test_the_best_threshold_and_the_confusion_matrix_of_a_case_worked_by_hand(tm
     matches = matches_of(
         save_json(tmp_path / "labels.json", coco_content()), save_json(tmp_path / "r.json", results)
     )
-    assert best_threshold(matches) == {"score": 0.7, "f1": 0.5, "precision": 0.5, "recall": 0.5}
+    assert sweep(matches).best() == {
+        "score": 0.7,
+        "f1": 0.5,
+        "precision": 0.5,
+        "recall": 0.5,
+        "false_alarms_per_image": 1,
+        "objects": 4,
+    }
     assert confusion(matches, 0.7).tolist() == [[1, 0, 1], [1, 1, 0], [0, 1, 0]]
 
 
@@ -118,3 +127,58 @@ def test_a_class_that_is_never_detected_is_lost_to_misses(tmp_path, step, miss):
         save_json(tmp_path / "r.json", results),
     )
     assert gloam.evaluate(labels, detections=found)["ap50_lost"]["miss"] == pytest.approx(miss)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_classs_threshold_is_the_best_of_all_that_pycocotools_matches_allow(tmp_path, seed):
+    labels, _, content, found = random_results(tmp_path, seed, crowds=True)
+    found = [one | {"score": round(one["score"], 1)} for one in found]  # many ties
+    best = gloam.evaluate(labels, detections=save_json(tmp_path / "r.json", found))["best_f1_by_class"]
+    numbered = [one | {"id": number} for number, one in enumerate(content["annotations"], 1)]
+    truth = COCO(save_json(tmp_path / "t.json", content | {"annotations": numbered}))
+    oracle = COCOeval(truth, truth.loadRes(found), "bbox")
+    oracle.evaluate()
+    for label, name in enumerate("abc"):
+        images = [
+            one for one in oracle.evalImgs if one and (one["category_id"], one["aRng"]) == (label, [0, 1e10])
+        ]
+        objects = sum((one["gtIgnore"] == 0).sum() for one in images)
+        rows = [
+            (score, hit > 0)
+            for one in images
+            for score, hit, ignored in zip(
+                one["dtScores"], one["dtMatches"][0], one["dtIgnore"][0], strict=True
+            )
+            if not ignored
+        ]
+        kept = {least: [hit for score, hit in rows if score >= least] for least, _ in rows}
+        f1, least = max((2 * sum(hits) / (len(hits) + objects), least) for least, hits in kept.items())
+        hits = kept[least]
+        assert best[name] == pytest.approx(
+            {
+                "score": least,
+                "f1": f1,
+                "precision": np.mean(hits),
+                "recall": sum(hits) / objects,
+                "false_alarms_per_image": hits.count(False) / 40,
+                "objects": objects,
+            }
+        )
+
+
+@pytest.mark.parametrize("classes", [None, "dog"])
+def test_thresholds_are_for_the_boxes_that_detect_gives_and_ap_for_all(tmp_path, classes):
+    labels = save_coco(tmp_path / "labels.json")
+    rows = [(CAT, 0.875, 0), (CAT, 0.75, 1), (DOG, 0.5, 1)]  # the cat might be a dog
+    detector = scripted(lambda _: rows, one_box_each=True, precision="int8")
+    metrics = gloam.evaluate(labels, detector, classes=classes, out="out")
+    assert detector(noise(), score=0.4, classes="dog").boxes.tolist() == [DOG]
+    assert (metrics["by_class"]["dog"], metrics["best_f1_by_class"]["dog"]["precision"]) == (0.5, 1)
+    assert metrics.pop("precision") == "int8"
+    assert gloam.evaluate(labels, detections="out/detections.json") == metrics
+
+
+def test_a_class_that_is_never_found_takes_the_common_threshold(tmp_path):
+    detector = scripted(lambda _: [(CAT, 0.75, 0), (CAT, 0.25, 1)])
+    best = gloam.evaluate(save_coco(tmp_path / "labels.json"), detector)["best_f1_by_class"]["dog"]
+    assert (best["score"], best["f1"], best["false_alarms_per_image"]) == (0.75, 0, 0)

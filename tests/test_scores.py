@@ -107,10 +107,14 @@ def test_mask_ap_needs_true_masks(tmp_path, untrained_file, model_labelled):
 def test_model_its_saved_detections_and_detects_output_score_alike(tmp_path, scenes, trained):
     metrics = gloam.evaluate(scenes, trained, out=tmp_path / "eval")
     assert json.loads((tmp_path / "eval/metrics.json").read_text()) == metrics
+    assert metrics.pop("precision") == gloam.load(trained).precision
     assert gloam.evaluate(scenes, detections=tmp_path / "eval/detections.json") == metrics
     # train/ and val/ use the same file names.
     gloam.detect(scenes, model=trained, out=tmp_path / "detect", score=0.001, pictures=False)
-    assert gloam.evaluate(scenes, detections=tmp_path / "detect/detections.json") == metrics
+    again = gloam.evaluate(scenes, detections=tmp_path / "detect/detections.json")
+    assert [again[key] for key in (*HEADLINES, "by_class")] == [
+        metrics[key] for key in (*HEADLINES, "by_class")
+    ]
 
 
 def test_detections_of_another_splits_namesakes_are_not_taken_for_vals(scenes, trained):

@@ -82,7 +82,8 @@ def evaluate(
 
     def scored() -> Metrics:
         matches = match(lit, results, labels)
-        metrics = measure(matches, name, split_note(whole, name, seen_images, stride))
+        note = split_note(whole, name, seen_images, stride)
+        metrics = measure(matches, name, note, detector.precision if detector else None)
         if folder is None:
             return metrics
         options = [f"Its {ours} is scored as {theirs}." for ours, theirs in (mapping or {}).items()]

@@ -1,6 +1,6 @@
 """Why detections are wrong at IoU 0.5, in the kinds that TIDE defines (Bolya et al., 2020)."""
 
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,15 +9,6 @@ from gloam.evaluation.precision import HIT, IOUS, WRONG, Ranking, average_precis
 
 KINDS = ("class", "location", "both", "duplicate", "background")  # of a wrong detection
 _CLASS, _LOCATION, _BOTH, _DUPLICATE, _BACKGROUND = range(len(KINDS))
-
-
-class Threshold(TypedDict):
-    """Over all classes together, at IoU 0.5, for the detections that score at least `score`."""
-
-    score: float
-    f1: float
-    precision: float
-    recall: float
 
 
 class _Faults(NamedTuple):
@@ -55,24 +46,6 @@ def lost_precision(matches: Matches) -> dict[str, float]:
     }
     actual = ap50()
     return {name: max(mended - actual, 0) for name, mended in gains.items()}
-
-
-def best_threshold(matches: Matches) -> Threshold:
-    outcome = matches.outcome[0, 0]
-    counted = np.flatnonzero((outcome == HIT) | (outcome == WRONG))
-    if not (outcome == HIT).any():
-        return {"score": 0.0, "f1": 0.0, "precision": 0.0, "recall": 0.0}
-    counted = counted[np.argsort(-matches.found.score[counted], kind="stable")]
-    scores, right = matches.found.score[counted], (outcome[counted] == HIT).cumsum()
-    shown, objects = np.arange(1, len(counted) + 1), (~matches.truth.ignored).sum()
-    f1 = 2 * right / (shown + objects) * (np.diff(scores, append=-np.inf) < 0)  # no threshold splits a tie
-    best = f1.argmax()
-    return {
-        "score": float(scores[best]),
-        "f1": float(f1[best]),
-        "precision": float(right[best] / shown[best]),
-        "recall": float(right[best] / objects),
-    }
 
 
 def confusion(matches: Matches, score: float) -> np.ndarray:

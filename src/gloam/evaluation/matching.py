@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ Results = Sequence[list[dict[str, Any]]]
 AREAS = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
 LEAST_OVERLAP = 0.1  # under this, a detection has nothing to do with an object
 NOTHING = -1
+RUNNER_UP = "runner_up"  # marks an object's box for a less likely class: AP counts it, but `detect` drops it
 _MOST_DETECTIONS = 100  # for each image and class
 
 
@@ -57,6 +59,14 @@ class Matches:
     overlaps: Overlaps
     outcome: np.ndarray  # (areas, IoUs, D)
     partner: np.ndarray  # (D,) the object matched at IoU 0.5, or NOTHING
+
+    @cached_property
+    def shown(self) -> Matches:
+        """As a user would get them from `detect`."""
+        if not any(RUNNER_UP in record for records in self.results for record in records):
+            return self
+        results = [[record for record in records if RUNNER_UP not in record] for records in self.results]
+        return match(self.dataset, results, list(self.classes))
 
     def ranking(self, area: str = "all") -> Ranking:
         index = list(AREAS).index(area)

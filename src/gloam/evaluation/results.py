@@ -8,7 +8,7 @@ from typing import Any
 from gloam.data.classes import match_classes
 from gloam.data.coco import fields
 from gloam.data.dataset import NO_CLASS, Dataset, Id, Sample
-from gloam.evaluation.matching import Results
+from gloam.evaluation.matching import RUNNER_UP, Results
 from gloam.support import rle
 from gloam.support.console import log, some_of
 from gloam.support.errors import GloamError
@@ -132,7 +132,7 @@ def _record(entry: dict[str, Any], sample: Sample, label: int) -> dict[str, Any]
         record["segmentation"] = rle.from_coco(mask, *size) if mask else rle.empty(*size)
     box_from_mask = mask and not entry.get("bbox")
     record["bbox"] = rle.bounds(record["segmentation"]) if box_from_mask else fields.bbox(entry["bbox"])
-    return record
+    return record | {RUNNER_UP: True} if entry.get(RUNNER_UP) else record
 
 
 def _match_images(path: Path, images: list[Any], split: Dataset, whole: Dataset) -> dict[Id, Sample]:

@@ -1,15 +1,19 @@
 """A model's detections on a data set, in the data set's own classes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from gloam.data.dataset import Dataset
 from gloam.data.pixels import loaders
 from gloam.detections import Detections
-from gloam.evaluation.matching import Results
+from gloam.evaluation.matching import RUNNER_UP, Results
 from gloam.evaluation.results import shared_classes
 from gloam.evaluation.scores import has_true_masks
 from gloam.pipeline.detector import Detector
+from gloam.pipeline.filters import is_likeliest
 from gloam.pipeline.flow import Picture, Request
 from gloam.support.console import progress, some_of
 from gloam.support.defaults import Tile
@@ -17,9 +21,14 @@ from gloam.support.errors import GloamError
 from gloam.support.team import ALONE, Team
 
 
-def as_results(found: Detections, pairs: Mapping[int, int]) -> list[dict[str, Any]]:
-    records = zip(found.to_coco(), found.labels.tolist(), strict=True)
-    return [record | {"category_id": pairs[label] + 1} for record, label in records if label in pairs]
+def as_results(
+    found: Detections, pairs: Mapping[int, int], one_box_each: bool = False
+) -> list[dict[str, Any]]:
+    records = found.to_coco()
+    for index in np.flatnonzero(~is_likeliest(found)) if one_box_each else ():
+        records[index][RUNNER_UP] = True
+    labelled = zip(records, found.labels.tolist(), strict=True)
+    return [record | {"category_id": pairs[label] + 1} for record, label in labelled if label in pairs]
 
 
 def scored_pairs(detector: Detector, dataset: Dataset, mapping: Mapping[str, str] | None) -> dict[int, int]:
@@ -41,10 +50,11 @@ def from_model(
         for sample in dataset.samples
     )
     own = team.share(dataset.samples)
-    stream = detector.run(map(Picture, loaders(own)), Request(detector.traits.least_score, masks, tile))
+    every_class = replace(detector, labels=None)  # a class that is not reported may still be the likeliest
+    stream = every_class.run(map(Picture, loaders(own)), Request(detector.traits.least_score, masks, tile))
     results = []
     for sample, result in zip(own, progress(stream, "Scoring", total=len(own)), strict=True):
         # An object of a class that the image's labellers passed over is no false alarm.
         scored = {a: b for a, b in pairs.items() if sample.origin is None or b in sample.origin.labelled}
-        results.append(as_results(result.found, scored))
+        results.append(as_results(result.found, scored, detector.traits.one_box_each))
     return team.gather(results, leader_only=True)

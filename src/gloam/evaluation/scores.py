@@ -9,7 +9,7 @@ import numpy as np
 
 from gloam.data.dataset import Sample
 from gloam.evaluation.brightness import LEVELS
-from gloam.evaluation.errors import Threshold, best_threshold, lost_precision
+from gloam.evaluation.errors import lost_precision
 from gloam.evaluation.matching import AREAS, Matches, match
 from gloam.evaluation.precision import (
     IOUS,
@@ -19,6 +19,7 @@ from gloam.evaluation.precision import (
     mean_over_classes,
     resamples,
 )
+from gloam.evaluation.thresholds import Threshold, sweep, sweeps_by_class
 from gloam.support import rle
 from gloam.support.errors import GloamError
 
@@ -46,15 +47,17 @@ class Metrics(Scores):
 
     split: str
     split_note: NotRequired[str]  # how it differs from the data's own
+    precision: NotRequired[str]  # of the model's arithmetic; unknown for saved detections
     by_size_interval: dict[str, list[float]]
     unscored_classes: list[str]  # in the labels, but unknown to the detector
     by_condition: dict[str, dict[str, Scores]]  # such as light -> Twilight -> scores
     ap50_lost: dict[str, float]  # to each kind of error
     best_f1: Threshold
+    best_f1_by_class: dict[str, Threshold]
     mask: NotRequired[Scores]
 
 
-def measure(matches: Matches, split: str, note: str = "") -> Metrics:
+def measure(matches: Matches, split: str, note: str = "", precision: str | None = None) -> Metrics:
     """Scores boxes, and masks where both sides have them."""
     dataset, scorer = matches.dataset, _Scorer(matches)
     if (boxes := scorer.scores()) is None:
@@ -69,6 +72,7 @@ def measure(matches: Matches, split: str, note: str = "") -> Metrics:
         if scores := scorer.scores(images):
             by_condition.setdefault(column, {})[value] = scores
     present = {instance.label for sample in dataset.samples for instance in sample.instances}
+    best = sweep(matches.shown).best()
     metrics: Metrics = {
         "split": split,
         **boxes,
@@ -76,10 +80,15 @@ def measure(matches: Matches, split: str, note: str = "") -> Metrics:
         "unscored_classes": [dataset.classes[label] for label in sorted(present - matches.classes.keys())],
         "by_condition": by_condition,
         "ap50_lost": lost_precision(matches),
-        "best_f1": best_threshold(matches),
+        "best_f1": best,
+        "best_f1_by_class": {
+            name: own.best(best["score"]) for name, own in sweeps_by_class(matches.shown).items()
+        },
     }
     if note:
         metrics["split_note"] = note
+    if precision:
+        metrics["precision"] = precision
     if masks := _mask_scores(matches):
         metrics["mask"] = masks
     return metrics

@@ -35,4 +35,9 @@ def of_labels(found: Detections, labels: Sequence[int] | None) -> Detections:
 
 def one_box_each(found: Detections) -> Detections:
     """Each object under its likeliest class alone."""
-    return found[survivors(found.boxes, _SAME_OBJECT_IOU)]
+    return found[is_likeliest(found)]
+
+
+def is_likeliest(found: Detections) -> np.ndarray:
+    """(N,) bool: whether no better box lies on the same object."""
+    return survivors(found.boxes, _SAME_OBJECT_IOU)

@@ -120,7 +120,9 @@ class Trainer:
         # Compiling again for inference would take longer than the scoring.
         with torch.compiler.set_stance("force_eager") if self.recipe.compile else nullcontext():
             results = from_model(detector, self.val, dict(enumerate(labels)), team=self.team)
-        return self.team.from_leader(lambda: measure(match(self.val, results, labels), "val", self.val_note))
+        return self.team.from_leader(
+            lambda: measure(match(self.val, results, labels), "val", self.val_note, detector.precision)
+        )
 
     def _finish_epoch(self, epoch: int, metrics: Metrics) -> None:
         state = self.state
