@@ -65,8 +65,9 @@ def evaluate(
             whole = with_conditions(whole, Path(conditions))
         seen_images = SeenImages.from_notes(detector.traits.notes) if detector else NONE_SEEN
         name, part = for_scoring(whole, split, seen_images)
+        coverage = None
         if detections is not None:
-            results, labels = from_file(Path(detections), part, whole, mapping)
+            results, labels, coverage = from_file(Path(detections), part, whole, mapping)
         elif detector:
             pairs, digest = scored_pairs(detector, whole, mapping), detector.digest
             team.check_same(
@@ -81,7 +82,7 @@ def evaluate(
         lit = with_brightness(part, team)
 
     def scored() -> Metrics:
-        matches = match(lit, results, labels)
+        matches = match(lit, results, labels, coverage)
         note = split_note(whole, name, seen_images, stride)
         metrics = measure(matches, name, note, detector.precision if detector else None)
         if folder is None:

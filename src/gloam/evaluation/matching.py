@@ -1,7 +1,8 @@
 """Matching detections to true objects by COCO's rules. Done once: every score and chart reads the result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +20,14 @@ LEAST_OVERLAP = 0.1  # under this, a detection has nothing to do with an object
 NOTHING = -1
 RUNNER_UP = "runner_up"  # marks an object's box for a less likely class: AP counts it, but `detect` drops it
 _MOST_DETECTIONS = 100  # for each image and class
+
+
+class Coverage(IntEnum):
+    """What saved detections say of an image."""
+
+    SEARCHED = 0
+    ABSENT = 1  # the file lists its images, and not this one
+    SILENT = 2  # the file lists no images and has no detection here, so it may be either
 
 
 class Found(NamedTuple):
@@ -54,6 +63,7 @@ class Matches:
     dataset: Dataset
     results: Results
     classes: Mapping[int, str]  # the scored ones, by label
+    coverage: np.ndarray  # (images,) of `Coverage`
     found: Found
     truth: Truth
     overlaps: Overlaps
@@ -61,12 +71,24 @@ class Matches:
     partner: np.ndarray  # (D,) the object matched at IoU 0.5, or NOTHING
 
     @cached_property
-    def shown(self) -> Matches:
-        """As a user would get them from `detect`."""
-        if not any(RUNNER_UP in record for records in self.results for record in records):
+    def present(self) -> Matches:
+        """Without the absent images, which tell nothing of where or how a detector fails."""
+        kept = np.flatnonzero(self.coverage != Coverage.ABSENT).tolist()
+        if len(kept) == len(self.coverage):
             return self
-        results = [[record for record in records if RUNNER_UP not in record] for records in self.results]
-        return match(self.dataset, results, list(self.classes))
+        dataset = self.dataset.having(self.dataset.samples[image] for image in kept)
+        return match(
+            dataset, [self.results[image] for image in kept], self.classes, self.coverage[kept].tolist()
+        )
+
+    @cached_property
+    def shown(self) -> Matches:
+        """`present`, with only the boxes that `detect` would give."""
+        whole = self.present
+        if not any(RUNNER_UP in record for records in whole.results for record in records):
+            return whole
+        results = [[record for record in records if RUNNER_UP not in record] for records in whole.results]
+        return match(whole.dataset, results, self.classes, whole.coverage.tolist())
 
     def ranking(self, area: str = "all") -> Ranking:
         index = list(AREAS).index(area)
@@ -79,18 +101,27 @@ class Matches:
 
 
 def match(
-    dataset: Dataset, results: Results, labels: Sequence[int], kind: Literal["bbox", "segmentation"] = "bbox"
+    dataset: Dataset,
+    results: Results,
+    labels: Iterable[int],
+    coverage: Sequence[Coverage] | None = None,
+    kind: Literal["bbox", "segmentation"] = "bbox",
 ) -> Matches:
     """Only the classes in `labels` take part."""
     # Equal scores are ranked by image id, as in COCO's own tools.
-    pairs = sorted(
-        zip(dataset.samples, results, strict=True), key=lambda pair: (isinstance(pair[0].id, str), pair[0].id)
+    ids = [sample.id for sample in dataset.samples]
+    order = sorted(range(len(ids)), key=lambda image: (isinstance(ids[image], str), ids[image]))
+    dataset, results = (
+        dataset.having(dataset.samples[image] for image in order),
+        [results[image] for image in order],
     )
-    dataset, results = dataset.having(sample for sample, _ in pairs), [records for _, records in pairs]
+    covered = np.array([coverage[image] if coverage else Coverage.SEARCHED for image in order], np.int8)
     classes = {label: dataset.classes[label] for label in sorted(labels)}
     found, truth = _found(results, kind), _truth(dataset.samples, classes)
     overlaps = _overlaps(dataset.samples, results, found, truth, kind)
-    return Matches(dataset, results, classes, found, truth, overlaps, *_assign(found, truth, overlaps))
+    return Matches(
+        dataset, results, classes, covered, found, truth, overlaps, *_assign(found, truth, overlaps)
+    )
 
 
 def _found(results: Results, kind: str) -> Found:

@@ -8,7 +8,7 @@ from typing import Any
 from gloam.data.classes import match_classes
 from gloam.data.coco import fields
 from gloam.data.dataset import NO_CLASS, Dataset, Id, Sample
-from gloam.evaluation.matching import RUNNER_UP, Results
+from gloam.evaluation.matching import RUNNER_UP, Coverage, Results
 from gloam.support import rle
 from gloam.support.console import log, some_of
 from gloam.support.errors import GloamError
@@ -50,8 +50,8 @@ def _label_of(name: str, classes: Sequence[str], owner: object) -> int:
 
 def from_file(
     path: Path, split: Dataset, whole: Dataset, mapping: Mapping[str, str] | None = None
-) -> tuple[Results, list[int]]:
-    """Results for each image of `split`, and the labels that the detector knows.
+) -> tuple[Results, list[int], list[Coverage]]:
+    """Results for each image of `split`, the labels that the detector knows, and each image's coverage.
 
     A plain list uses the labels' own ids. A data set has its own, and is matched by names.
     """
@@ -91,7 +91,12 @@ def from_file(
     if entries is content and entries and not any(results.values()):
         raise GloamError(f"{path} has detections only in other splits' images. Choose another --split.")
     known = range(len(whole.classes)) if categories is None else set(categories.values()) - {NO_CLASS}
-    return list(results.values()), sorted(known)
+    if entries is content:
+        coverage = [Coverage.SEARCHED if records else Coverage.SILENT for records in results.values()]
+    else:
+        listed = set(map(id, owners.values()))
+        coverage = [Coverage.SEARCHED if key in listed else Coverage.ABSENT for key in results]
+    return list(results.values()), sorted(known), coverage
 
 
 def _own_ids(

@@ -54,32 +54,29 @@ class Metrics(Scores):
     ap50_lost: dict[str, float]  # to each kind of error
     best_f1: Threshold
     best_f1_by_class: dict[str, Threshold]
+    absent_images: NotRequired[int]  # from saved detections; conditions, errors and thresholds leave them out
+    without_absent: NotRequired[Scores]
     mask: NotRequired[Scores]
 
 
 def measure(matches: Matches, split: str, note: str = "", precision: str | None = None) -> Metrics:
     """Scores boxes, and masks where both sides have them."""
-    dataset, scorer = matches.dataset, _Scorer(matches)
-    if (boxes := scorer.scores()) is None:
-        raise GloamError(
-            f"Split '{split}' of {dataset.source} has no objects of the detector's classes, other than any "
-            "crowds or difficult ones. Choose another --split, or labels with matching class names."
-        )
+    dataset, boxes, scorer = matches.dataset, box_scores(matches, split), _Scorer(matches.present)
     by_condition: dict[str, dict[str, Scores]] = {}
     for (column, value), images in condition_groups(
-        [sample.conditions for sample in dataset.samples]
+        [sample.conditions for sample in matches.present.dataset.samples]
     ).items():
         if scores := scorer.scores(images):
             by_condition.setdefault(column, {})[value] = scores
-    present = {instance.label for sample in dataset.samples for instance in sample.instances}
+    labelled = {instance.label for sample in dataset.samples for instance in sample.instances}
     best = sweep(matches.shown).best()
     metrics: Metrics = {
         "split": split,
         **boxes,
-        "by_size_interval": scorer.size_intervals(),
-        "unscored_classes": [dataset.classes[label] for label in sorted(present - matches.classes.keys())],
+        "by_size_interval": _Scorer(matches).size_intervals(),
+        "unscored_classes": [dataset.classes[label] for label in sorted(labelled - matches.classes.keys())],
         "by_condition": by_condition,
-        "ap50_lost": lost_precision(matches),
+        "ap50_lost": lost_precision(matches.present),
         "best_f1": best,
         "best_f1_by_class": {
             name: own.best(best["score"]) for name, own in sweeps_by_class(matches.shown).items()
@@ -87,11 +84,24 @@ def measure(matches: Matches, split: str, note: str = "", precision: str | None 
     }
     if note:
         metrics["split_note"] = note
+    if absent := len(dataset.samples) - len(matches.present.dataset.samples):
+        metrics["absent_images"], metrics["without_absent"] = absent, box_scores(matches.present, split)
     if precision:
         metrics["precision"] = precision
     if masks := _mask_scores(matches):
         metrics["mask"] = masks
     return metrics
+
+
+def box_scores(matches: Matches, split: str) -> Scores:
+    if (scores := _Scorer(matches).scores()) is None or matches.present.truth.ignored.all():
+        where = "" if scores is None else " in the images that the detections cover"
+        raise GloamError(
+            f"Split '{split}' of {matches.dataset.source} has no objects of the detector's classes{where}, "
+            "other than any crowds or difficult ones. Choose another --split, or labels with matching class "
+            "names."
+        )
+    return scores
 
 
 def has_true_masks(sample: Sample) -> bool:
@@ -134,7 +144,7 @@ def _mask_scores(matches: Matches) -> Scores | None:
     ]
     dataset = matches.dataset.having(sample for sample, _ in pairs)
     return _Scorer(
-        match(dataset, [records for _, records in pairs], list(matches.classes), "segmentation")
+        match(dataset, [records for _, records in pairs], matches.classes, kind="segmentation")
     ).scores()
 
 
