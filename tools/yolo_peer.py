@@ -6,6 +6,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from PIL import Image
+
 FOLDER = Path(__file__).parents[1] / ".peer"
 
 
@@ -27,7 +29,9 @@ def ultralytics():
     }
     sys.modules.setdefault("openvino_telemetry", None)
     sys.path.append(str(FOLDER))
+    opener = Image.open
     package = importlib.import_module("ultralytics")
+    Image.open = opener  # its own would try to install a plugin whenever a file is no picture
     if package.settings["sync"]:
         package.settings.update(sync=False)
     return package

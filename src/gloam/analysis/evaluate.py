@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gloam.data.coco.writing import write_detections
 from gloam.data.conditions import with_conditions
 from gloam.data.formats import open_dataset
 from gloam.data.leaks import NONE_SEEN, SeenImages
 from gloam.data.splits import for_scoring, split_note
+from gloam.detectors.opening import ModelSource, device_for
 from gloam.evaluation.brightness import with_brightness
 from gloam.evaluation.matching import match
 from gloam.evaluation.results import from_file
@@ -23,11 +23,8 @@ from gloam.support.defaults import DETECTIONS_NAME, METRICS_NAME, REPORT_NAME, P
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike, all_or_none, new_file, short_path, write_json
 from gloam.support.interrupts import deferred_interrupt
-from gloam.support.team import ALONE, Team, joined
+from gloam.support.team import ALONE, Team, joined, launched_together
 from gloam.support.wording import split_title
-
-if TYPE_CHECKING:
-    from gloam.detectors.opening import ModelSource
 
 
 def evaluate(
@@ -56,10 +53,10 @@ def evaluate(
     names = [METRICS_NAME, REPORT_NAME, MATCHES_NAME, *([] if detections else [DETECTIONS_NAME])]
     products = [new_file(folder / name) for name in names] if folder else []
     with ExitStack() as stack:
-        team, detector = (
-            (ALONE, None) if detections is not None else _detector(model, precision, device, stack)
-        )
-        detector = detector and detector.with_options(size, classes)
+        team, detector = ALONE, None
+        if detections is None:
+            team, device = _team(model, device, stack)
+            detector = load(model, size=size, classes=classes, precision=precision, device=device)
         whole = open_dataset(data, need_images=detections is None, stride=stride)
         if conditions is not None:
             whole = with_conditions(whole, Path(conditions))
@@ -102,14 +99,12 @@ def evaluate(
     return team.from_leader(scored)
 
 
-def _detector(
-    model: ModelSource | Detector, precision: Precision, device: str | None, stack: ExitStack
-) -> tuple[Team, Detector]:
-    # Saved detections are scored without PyTorch, which takes seconds to import.
-    import torch
-
-    from gloam.detectors.opening import device_for
+def _team(model: ModelSource | Detector, device: str | None, stack: ExitStack) -> tuple[Team, str | None]:
+    """The processes that share the job, and this one's device."""
+    if not launched_together():
+        return ALONE, device
+    import torch  # which takes seconds, and some detectors do without
 
     wanted = model.traits.device if isinstance(model, Detector) else device_for(model, device)
     team, where = stack.enter_context(joined(torch.device(wanted)))
-    return team, load(model, precision=precision, device=str(where))
+    return team, str(where)

@@ -18,7 +18,10 @@ Data = Annotated[
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. [default: the best one present]")]
 Model = Annotated[
     str | None,
-    typer.Option(help="A name from 'gloam models', a model file, run folder or export. [default: default]"),
+    typer.Option(
+        help="A name from 'gloam models', a model file, run folder or export, hf:OWNER/NAME, or an ONNX "
+        "file from Ultralytics. [default: default]"
+    ),
 ]
 Size = Annotated[
     int | None,

@@ -70,6 +70,8 @@ class HtcFinder:
         return [results[index] for index in range(len(pictures))]
 
     def at_size(self, size: int) -> HtcFinder:
+        if size == self.traits.size:
+            return self
         if not isinstance(self.engine, TorchEngine):
             raise GloamError(
                 f"This export works at {self.config.short_side} px alone. Leave out --size, or export the "

@@ -17,12 +17,17 @@ def iou(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     return both / np.maximum(area(ours) + area(theirs) - both, 1e-9)
 
 
-def survivors(boxes: np.ndarray, threshold: float, groups: np.ndarray | None = None) -> np.ndarray:
+def survivors(
+    boxes: np.ndarray, threshold: float, groups: np.ndarray | None = None, most: int | None = None
+) -> np.ndarray:
     """(N,) bool: which of (N, 4) boxes, best first, greedy NMS keeps. Only those of one group compete."""
     kept = np.ones(len(boxes), bool)
     for index, box in enumerate(boxes):
         if kept[index]:
             later = slice(index + 1, None)
+            if most and kept[: index + 1].sum() == most:
+                kept[later] = False
+                break
             beaten = iou(boxes[later], box) > threshold
             kept[later] &= ~(beaten if groups is None else beaten & (groups[later] == groups[index]))
     return kept

@@ -1,7 +1,6 @@
 """What defines a model. The defaults are the published HTC's."""
 
 from dataclasses import replace
-from numbers import Integral
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -15,8 +14,7 @@ from pydantic import (
 )
 from pydantic.dataclasses import dataclass
 
-from gloam.support.defaults import LEAST_SIZE, LEAST_TILE, MOST_SIZE
-from gloam.support.errors import GloamError
+from gloam.support.defaults import LEAST_SIZE, LEAST_TILE, check_size
 
 _LONGEST_SIDE = 8192
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -84,11 +82,7 @@ class ModelConfig:
         """With that short side, and the longest side in proportion."""
         if size is None:
             return self
-        if not (isinstance(size, Integral) and LEAST_SIZE <= size <= MOST_SIZE):
-            raise GloamError(
-                f"--size is a picture's short side, from {LEAST_SIZE} to {MOST_SIZE} px, not {size!r}. For "
-                "small objects in large pictures, use --tile."
-            )
+        check_size(size)
         long_side = min(round(self.long_side * size / self.short_side), _LONGEST_SIDE)
         return replace(self, short_side=int(size), long_side=long_side)
 

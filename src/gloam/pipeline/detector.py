@@ -16,7 +16,7 @@ from gloam.media.images import ImageSource, is_image, read_image
 from gloam.media.video import check_stride, is_video, read_frames
 from gloam.pipeline.filters import ClassNames, chosen_labels, of_labels, one_box_each
 from gloam.pipeline.flow import Picture, Request, Result, Skip, results
-from gloam.support.defaults import SCORE, Precision, Tile
+from gloam.support.defaults import SCORE, Precision, Tile, check_size
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike
 
@@ -66,7 +66,9 @@ class Detector:
 
     def with_options(self, size: int | None = None, classes: ClassNames = None) -> Detector:
         """The same model, seeing a short side of `size` px and reporting only `classes`."""
-        finder = self.finder if size is None or size == self.traits.size else self.finder.at_size(size)
+        if size is not None:
+            check_size(size)
+        finder = self.finder if size is None else self.finder.at_size(int(size))
         return replace(self, finder=finder, labels=chosen_labels(classes, self.classes) or self.labels)
 
     @overload
@@ -145,11 +147,15 @@ def load(
     precision: Precision = "auto",
     device: str | None = None,
 ) -> Detector:
-    """Opens a packaged model by name (by default `default`), a model file, a run folder or an export."""
+    """Opens a packaged model by name (by default `default`), a model file, a run folder or an export.
+
+    It also opens `hf:OWNER/NAME`, an ONNX file from Ultralytics, or a function, whose labels `classes` names.
+    """
     if not isinstance(model, Detector):
         from gloam.detectors.opening import open_finder
 
-        model = Detector(open_finder(model, device, precision))
+        names, classes = (classes, None) if callable(model) else (None, classes)
+        model = Detector(open_finder(model, device, precision, names))
     elif precision not in ("auto", model.precision):
         raise GloamError(f"This detector was loaded in {model.precision}. Give the precision to gloam.load.")
     return model.with_options(size, classes)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gloam.detectors.opening import ModelSource
 from gloam.media.video import check_stride, is_video, read_video_header
 from gloam.pipeline import outputs
 from gloam.pipeline.detector import Detector, load
@@ -51,7 +52,7 @@ class DetectionSummary:
 def detect(
     sources: PathLike | Sequence[PathLike],
     *,
-    model: PathLike | Detector | None = None,
+    model: ModelSource | Detector = None,
     out: PathLike | None = None,
     score: float = SCORE,
     masks: bool = False,

@@ -1,6 +1,9 @@
 """Names and values that several layers share, free of heavy imports."""
 
+from numbers import Integral
 from typing import Literal, get_args
+
+from gloam.support.errors import GloamError
 
 DEFAULT_MODEL = "default"
 SCORE = 0.3
@@ -25,3 +28,11 @@ PRECISIONS = get_args(Precision)
 
 # auto keeps the given masks and asks SAM for the rest; sam and box replace them all.
 MaskSource = Literal["auto", "sam", "box", "none"]
+
+
+def check_size(size: object) -> None:
+    if not (isinstance(size, Integral) and LEAST_SIZE <= int(size) <= MOST_SIZE):
+        raise GloamError(
+            f"--size is a picture's short side, from {LEAST_SIZE} to {MOST_SIZE} px, not {size!r}. For "
+            "small objects in large pictures, use --tile."
+        )

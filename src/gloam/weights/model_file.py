@@ -15,9 +15,10 @@ from torch import Tensor
 from gloam.model.backbones.dino import DinoBackbone
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
-from gloam.support.defaults import HEADER_KEY, MODEL_NAME, XML_NAME
+from gloam.support.defaults import HEADER_KEY, MODEL_NAME
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike, check_version, replacing, scratch_folder
+from gloam.weights.locating import exported_file
 from gloam.weights.packaged import models, packaged
 from gloam.weights.packing import pack, unpack
 from gloam.weights.trunk import published_checksum, published_trunk
@@ -108,20 +109,6 @@ def load_model(source: PathLike | None, remedy: str | None = None) -> StoredMode
             else "Use the model.safetensors of a run or of 'gloam import', or copy the file again."
         )
         raise GloamError(f"{path} is not a gloam model, or is damaged. {remedy}") from error
-
-
-def exported_file(source: PathLike | None) -> Path | None:
-    """The ONNX file or OpenVINO XML file that `source` names, if it names one."""
-    if source is None or packaged(source) or Path(source, MODEL_NAME).exists():
-        return None
-    file = Path(source, XML_NAME) if Path(source).is_dir() else Path(source)
-    if not file.is_file():
-        return None
-    with file.open("rb") as content:
-        start = content.read(9)
-    # ONNX opens with its version's tag. So may safetensors by chance, but its JSON follows eight bytes in.
-    is_onnx = start.startswith(b"\x08") and not start.endswith(b"{")
-    return file if is_onnx or file.suffix.lower() in (".onnx", ".xml") else None
 
 
 def weights_digest(model: HTC) -> str:
