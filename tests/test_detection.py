@@ -13,7 +13,6 @@ import gloam
 from gloam import Detections, GloamError
 from gloam.detectors.htc import HtcFinder
 from gloam.detectors.remembering import RememberingFinder
-from gloam.media.drawing import draw
 from gloam.model.config import ModelConfig
 from gloam.model.structures import Predictions
 from gloam.pipeline.detector import Detector
@@ -174,7 +173,7 @@ def test_a_mask_tints_its_own_pixels_alone(order):
     bare = Detections(boxes, np.array([0.9, 0.8]), np.array([0, 1]), ("a", "b"), 200, 160)
     masked = replace(bare, mask_grids=grids)
     pixels = np.asarray(noise(200, 160) // 4, order=order)
-    plain, tinted = (np.asarray(draw(pixels, found, brighten=False)) for found in (bare, masked))
+    plain, tinted = (np.asarray(found.plot(pixels, brighten=False)) for found in (bare, masked))
     inside = masked.masks[0]
     np.testing.assert_array_equal((plain != tinted).any(2), inside)
     np.testing.assert_allclose(tinted[inside], 0.6 * plain[inside] + 0.4 * plain[152, 100], atol=1)

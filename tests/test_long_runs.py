@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 import gloam
 from gloam import GloamError
 from gloam.model.htc import HTC
-from gloam.pipeline import outputs
+from gloam.pipeline import sinks
 from gloam.training import loop
 from gloam.training.feature_cache import FeatureCache
 from gloam.training.optimizer import Optimizer
@@ -199,7 +199,7 @@ def test_a_failed_evaluation_leaves_no_file_and_a_failed_drawing_keeps_the_detec
     with pytest.raises(GloamError, match="disk space"):
         gloam.evaluate(data, untrained_file, out="scores")
     assert not [*Path("scores").iterdir()]
-    before_call(monkeypatch, outputs, "save_picture", 1, no_room)
+    before_call(monkeypatch, sinks, "save_picture", 1, no_room)
     with pytest.raises(GloamError, match="so far are in found"):
         gloam.detect("data", model=untrained_file, out="found")
     assert len(json.loads(Path("found/detections.json").read_text())["images"]) == 2

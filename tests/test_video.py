@@ -2,7 +2,6 @@ import csv
 import itertools
 import json
 import os
-import signal
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,6 @@ from gloam.data.formats import open_dataset
 from gloam.detectors.engine import TorchEngine
 from gloam.detectors.htc import HtcFinder
 from gloam.media.video import read_frames
-from gloam.pipeline import outputs
 from gloam.pipeline.detector import Detector
 from tests.support import noise, number_of, numbered, save_image, save_video, small_model
 
@@ -75,37 +73,16 @@ def test_odd_sizes_and_clashing_names(detector):
     assert labels == {"a.jpg.txt", "a.png.txt", "classes.png.txt", "classes.txt"}
 
 
-def test_ctrl_c_leaves_valid_files(detector, monkeypatch):
-    predict, calls = detector.finder.engine.predict, itertools.count(1)
-
-    def interrupted_at_the_fourth(*request):
-        if next(calls) == 4:
-            os.kill(os.getpid(), signal.SIGINT)
-        return predict(*request)
-
-    monkeypatch.setattr(detector.finder.engine, "predict", interrupted_at_the_fourth)
-    previous = signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # a background job starts with it ignored
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            gloam.detect(clip(length=30), model=detector, out="out")
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    assert len(json.loads(Path("out/detections.json").read_text())["images"]) == 4
-    assert len(list(read_frames(Path("out/pictures/clip.mp4")))) == 4
-
-
 def test_frames_are_drawn_beside_the_network_and_written_in_order(detector, monkeypatch):
     second_drawn = threading.Event()
 
-    def first_finishes_late(pixels, *_):
+    def first_finishes_late(pixels, *_, **__):
         if number_of(pixels) == 1:
             assert second_drawn.wait(30)
         second_drawn.set()
         return Image.fromarray(pixels)
 
-    monkeypatch.setattr(outputs, "draw", first_finishes_late)
+    monkeypatch.setattr("gloam.detections.draw", first_finishes_late)
     monkeypatch.setattr(os, "process_cpu_count", lambda: 8)
     gloam.detect(clip(length=9), model=detector, out="out")
     frames = read_frames(Path("out/pictures/clip.mp4"))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gloam.detectors.export.writing import export
     from gloam.masks.export import make_masks
     from gloam.pipeline.detector import Detector, load
-    from gloam.pipeline.folders import detect
+    from gloam.pipeline.job import detect
     from gloam.support.errors import GloamError
     from gloam.training.train import Run, train
     from gloam.weights.mmdet.convert import import_mmdet
@@ -47,7 +47,7 @@ _HOMES = {
     "check": "data.audit",
     "compare": "analysis.compare",
     "convert": "data.convert",
-    "detect": "pipeline.folders",
+    "detect": "pipeline.job",
     "evaluate": "analysis.evaluate",
     "export": "detectors.export.writing",
     "import_mmdet": "weights.mmdet.convert",

@@ -15,7 +15,7 @@ from gloam.detectors.remembering import RememberingFinder
 from gloam.media.images import IMAGE_SUFFIXES
 from gloam.media.video import VIDEO_SUFFIXES, is_video, read_video_header
 from gloam.pipeline.detector import Detector
-from gloam.pipeline.folders import detect
+from gloam.pipeline.job import detect
 from gloam.support.defaults import CSV_NAME, DETECTIONS_NAME, PICTURES_NAME, SCORE
 from gloam.support.errors import GloamError
 from gloam.weather.challenges import LEVELS, challenged

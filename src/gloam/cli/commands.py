@@ -1,5 +1,6 @@
 """The table of commands. Nothing heavy is imported until one runs."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -39,7 +40,7 @@ def root(
         )
 
 
-for name, command in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "demo": detecting.demo,
     "models": training.models,
     "detect": detecting.detect,
@@ -53,5 +54,6 @@ for name, command in {
     "masks": data.masks,
     "export": training.export,
     "import": training.import_checkpoint,
-}.items():
+}
+for name, command in _COMMANDS.items():
     app.command(name)(command)

@@ -35,6 +35,12 @@ Size = Annotated[
 Classes = Annotated[
     str | None, typer.Option(metavar="A,B", help="Report only these classes, such as person,car.")
 ]
+Thresholds = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="METRICS.json", help="Use each class's best score from this evaluation, not --score."
+    ),
+]
 Arithmetic = Annotated[
     Precision, typer.Option(help="auto is the fastest that keeps the accuracy on this processor.")
 ]

@@ -1,7 +1,7 @@
 """Results as text for the terminal."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from gloam.cli.columns import aligned
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gloam.data.audit import Audit
     from gloam.data.convert import Conversion
     from gloam.demo import Demo
-    from gloam.pipeline.folders import DetectionSummary
+    from gloam.pipeline.summary import DetectionSummary
     from gloam.training.train import Run
     from gloam.weights.packaged import PackagedModel
 
@@ -44,10 +44,23 @@ def of_model(model: PackagedModel) -> str:
 
 
 def of_detection(summary: DetectionSummary) -> str:
-    counts = ", ".join(f"{count} {printable(name)}" for name, count in summary.objects.most_common())
+    def by_class(counts: Mapping[str, int]) -> str:
+        ordered = sorted(counts.items(), key=lambda pair: -pair[1])
+        return ", ".join(f"{count} {printable(name)}" for name, count in ordered) or "nothing"
+
     seen = [counted(summary.images, "image")] * bool(summary.images or not summary.frames)
     seen += [counted(summary.frames, "frame")] * bool(summary.frames)
-    return f"Found in {' and '.join(seen)}: {counts or 'nothing'}\nResults are in {summary.folder}"
+    dropped = f" ({summary.dropped} more dropped to keep up)" * bool(summary.dropped)
+    lines = [f"Found in {' and '.join(seen)}{dropped}: {by_class(summary.objects)}"]
+    if summary.frames > 1 and summary.objects and not summary.tracked:
+        lines.append("That counts an object in each of its frames. --track counts it once.")
+    for number, line in enumerate(summary.lines, 1):
+        ways = (f"{way}: {by_class(counts)}" for way, counts in line["crossings"].items())
+        lines.append(f"Line {number}, going {'; going '.join(ways)}")
+    for number, zone in enumerate(summary.zones, 1):
+        stay = sum(zone["seconds"].values())
+        lines.append(f"Zone {number}: {by_class(zone['entries'])} entered, for {stay:.1f} s in all")
+    return "\n".join([*lines, f"Results are in {summary.folder}"])
 
 
 def of_demo(demo: Demo) -> str:

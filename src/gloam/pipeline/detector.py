@@ -2,8 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
@@ -12,10 +13,23 @@ import numpy as np
 
 from gloam.detections import Detections
 from gloam.detectors.protocol import Finder, Traits
-from gloam.media.images import ImageSource, is_image, read_image
-from gloam.media.video import check_stride, is_video, read_frames
-from gloam.pipeline.filters import ClassNames, chosen_labels, of_labels, one_box_each
+from gloam.media.images import ImageSource, read_image
+from gloam.media.live import LiveSource, is_live, public_name
+from gloam.media.recall import Recall, while_held
+from gloam.media.video import is_video
+from gloam.pipeline.feed import Feed, frame_of
+from gloam.pipeline.filters import (
+    ClassNames,
+    Thresholds,
+    chosen_labels,
+    of_labels,
+    one_box_each,
+    thresholds_by_label,
+)
 from gloam.pipeline.flow import Picture, Request, Result, Skip, results
+from gloam.pipeline.sources import find_sources
+from gloam.pipeline.tracking import WEAKEST, Tracker
+from gloam.support.console import log
 from gloam.support.defaults import SCORE, Precision, Tile, check_size
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike
@@ -23,6 +37,7 @@ from gloam.support.files import PathLike
 if TYPE_CHECKING:
     from gloam.detectors.opening import ModelSource
 
+_RECENT_PICTURES = 4
 _SCORING_BELOW = 0.01  # a threshold this low is for AP, which gains from every likely class
 
 
@@ -32,6 +47,7 @@ class CallOptions(TypedDict, total=False):
     tile: Tile
     size: int | None
     classes: ClassNames
+    white_level: int | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +56,9 @@ class Detector:
 
     finder: Finder
     labels: tuple[int, ...] | None = None  # the only classes that it reports; None: all
+    thresholds: Mapping[int, float] = field(default_factory=dict)  # by label, in place of `score`
+    # Keeps the latest results' pictures in memory, so that they can be drawn.
+    _recent: deque[np.ndarray] = field(default_factory=lambda: deque(maxlen=_RECENT_PICTURES))
 
     @property
     def traits(self) -> Traits:
@@ -64,12 +83,19 @@ class Detector:
         """Tells this model, as it is set, from any other."""
         return self.finder.digest() + (f" for labels {self.labels}" if self.labels else "")
 
-    def with_options(self, size: int | None = None, classes: ClassNames = None) -> Detector:
+    def with_options(
+        self, size: int | None = None, classes: ClassNames = None, thresholds: Thresholds = None
+    ) -> Detector:
         """The same model, seeing a short side of `size` px and reporting only `classes`."""
         if size is not None:
             check_size(size)
         finder = self.finder if size is None else self.finder.at_size(int(size))
-        return replace(self, finder=finder, labels=chosen_labels(classes, self.classes) or self.labels)
+        return replace(
+            self,
+            finder=finder,
+            labels=chosen_labels(classes, self.classes) or self.labels,
+            thresholds=thresholds_by_label(thresholds, self.classes) or self.thresholds,
+        )
 
     @overload
     def __call__(
@@ -88,55 +114,114 @@ class Detector:
         tile: Tile = None,
         size: int | None = None,
         classes: ClassNames = None,
+        white_level: int | None = None,
     ) -> Detections | list[Detections]:
         """The objects that score above `score`: one result for a picture, a list for a list."""
-        detector = self.with_options(size, classes)
+        detector, request = self.with_options(size, classes), Request(score, masks, tile)
         if isinstance(source, list | tuple):
-            return list(detector.stream(source, score=score, masks=masks, tile=tile))
-        if isinstance(source, str | os.PathLike) and is_video(Path(source)):
-            raise GloamError(f"{source} is a video. Loop over detector.stream(path) for its frames.")
-        (result,) = detector.run(
-            [Picture(partial(read_image, source))], Request(score, masks, tile), ahead=False
-        )
-        return result.found
+            return [*detector._found((_picture(one, white_level) for one in source), request)]
+        if is_live(source) or (isinstance(source, str | os.PathLike) and is_video(Path(source))):
+            name = public_name(str(source))
+            raise GloamError(f"{name} is a video. Loop over detector.stream(source) for its frames.")
+        (found,) = detector._found([_picture(source, white_level)], request, ahead=False)
+        return found
 
     def stream(
         self,
-        sources: Iterable[ImageSource] | PathLike,
+        sources: Iterable[ImageSource] | PathLike | int,
         *,
         score: float = SCORE,
         masks: bool = False,
         tile: Tile = None,
         stride: int = 1,
+        track: bool = False,
+        seconds: float | None = None,
         size: int | None = None,
         classes: ClassNames = None,
+        white_level: int | None = None,
     ) -> Iterator[Detections]:
-        """One result for each picture, or each frame of a video file, decoding a few pictures ahead."""
-        check_stride(stride)
-        pictures: Iterable[Picture]
-        if isinstance(sources, str | os.PathLike) and not is_image(Path(sources)):
-            if Path(sources).is_dir():
-                raise GloamError(f"{sources} is a folder. Pass a list of its files, or use gloam.detect.")
-            frames = read_frames(Path(sources), stride, past_damage=True)
-            pictures = (Picture(frame.pixels, frame=frame) for frame in frames)
-        else:
-            listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+        """One result for each picture of an iterable, a video, a folder, a glob pattern or a camera."""
+        detector, feed = self.with_options(size, classes), Feed(stride, seconds, white_level)
+        request = Request(score, masks, tile)
+        request.check(self.traits)
+        if not isinstance(sources, str | os.PathLike | int):
             # Arrays are read at once: a camera loop may refill the same buffer for its next frame.
-            pictures = (
-                Picture(partial(read_image, source.copy() if isinstance(source, np.ndarray) else source))
-                for source in itertools.islice(listed, 0, None, stride)
-            )
-        flow = self.with_options(size, classes).run(pictures, Request(score, masks, tile))
-        return (result.found for result in flow)
+            chosen = itertools.islice(sources, 0, None, stride)
+            taken = (source.copy() if isinstance(source, np.ndarray) else source for source in chosen)
+            return detector._found((_picture(one, white_level) for one in taken), request, track)
+        files, live, unread = find_sources([sources])
+        if live:
+            return detector._from_camera(live[0], feed, request, track)
+        for _, message in unread:
+            log.warning("%s", message)
+        return detector._found(feed.of_files(files), request, track, white_level=white_level)
 
     def run(
-        self, pictures: Iterable[Picture], request: Request, skip: Skip | None = None, ahead: bool = True
+        self,
+        pictures: Iterable[Picture],
+        request: Request,
+        skip: Skip | None = None,
+        ahead: bool = True,
+        tracked: Callable[[Picture], bool] | None = None,
     ) -> Iterator[Result]:
-        """`flow.results`, filtered."""
+        """`flow.results`, filtered. Pictures to be `tracked` keep the weak boxes that a tracker uses."""
+        request.check(self.traits)
+        thresholds = self._thresholds(request)
+        least = min(float(thresholds.min()), WEAKEST if tracked else 1)
         distinct = self.traits.one_box_each and request.score >= _SCORING_BELOW
-        for result in results(self.finder, pictures, request, skip, ahead):
-            found = one_box_each(result.found) if distinct else result.found
+        for result in results(self.finder, pictures, replace(request, score=least), skip, ahead):
+            found = result.found
+            if tracked and tracked(result.picture):
+                found = one_box_each(found)
+            else:
+                found = one_box_each(found) if distinct else found
+                found = found[found.scores > thresholds[found.labels]] if least < thresholds.max() else found
             yield result._replace(found=of_labels(found, self.labels))
+
+    def tracker(self, request: Request) -> Tracker:
+        return Tracker(self._thresholds(request))
+
+    def _thresholds(self, request: Request) -> np.ndarray:
+        """(classes,)"""
+        return np.array([self.thresholds.get(label, request.score) for label in range(len(self.classes))])
+
+    def _from_camera(
+        self, source: str | int, feed: Feed, request: Request, track: bool
+    ) -> Iterator[Detections]:
+        with LiveSource(source, feed.white_level) as camera:
+            yield from self._found(feed.of_camera(camera, public_name(source)), request, track, ahead=False)
+
+    def _found(
+        self,
+        pictures: Iterable[Picture],
+        request: Request,
+        track: bool = False,
+        ahead: bool = True,
+        white_level: int | None = None,
+    ) -> Iterator[Detections]:
+        """Each video is tracked apart. Images that follow each other are one sequence."""
+        flow = self.run(pictures, request, None, ahead, (lambda _: True) if track else None)
+        for _, own in itertools.groupby(flow, lambda result: result.picture.frame and result.picture.name):
+            tracker = self.tracker(request) if track else None
+            for picture, found, pixels in own:
+                self._recent.append(pixels)
+                found = replace(found, recall=_recall(picture, pixels, white_level))
+                yield tracker.follow(found) if tracker else found
+
+
+def _picture(source: ImageSource, white_level: int | None) -> Picture:
+    if isinstance(source, str | os.PathLike):
+        return Picture(partial(read_image, source, None, white_level), Path(source).absolute())
+    return Picture(partial(read_image, source, None, white_level), load_again=while_held(source, white_level))
+
+
+def _recall(picture: Picture, pixels: np.ndarray, white_level: int | None) -> Recall:
+    if picture.path is None:
+        return Recall(pixels, picture.load_again)
+    again = (
+        partial(frame_of, picture.path, picture.frame.number, white_level) if picture.frame else picture.load
+    )
+    return Recall(pixels, again, picture.path)
 
 
 def load(
@@ -144,6 +229,7 @@ def load(
     *,
     size: int | None = None,
     classes: ClassNames = None,
+    thresholds: Thresholds = None,
     precision: Precision = "auto",
     device: str | None = None,
 ) -> Detector:
@@ -158,4 +244,4 @@ def load(
         model = Detector(open_finder(model, device, precision, names))
     elif precision not in ("auto", model.precision):
         raise GloamError(f"This detector was loaded in {model.precision}. Give the precision to gloam.load.")
-    return model.with_options(size, classes)
+    return model.with_options(size, classes, thresholds)

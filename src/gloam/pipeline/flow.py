@@ -26,6 +26,7 @@ class Picture(NamedTuple):
     path: Path | None = None
     name: str = ""  # of its source, in the results
     frame: Frame | None = None
+    load_again: Callable[[], np.ndarray | None] | None = None  # of one in memory, without keeping it there
 
 
 class Result(NamedTuple):

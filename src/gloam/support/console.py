@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from tqdm import tqdm
@@ -12,7 +13,8 @@ from gloam.support.wording import printable
 
 class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
+        with suppress(OSError):  # after SIGHUP the terminal is gone, and the work must still be saved
+            tqdm.write(self.format(record), file=sys.stderr)
 
 
 log = logging.getLogger("gloam")

@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import shutil
 import time
 import uuid
@@ -21,6 +22,7 @@ from gloam.support.errors import GloamError
 PathLike = str | os.PathLike[str]
 
 RUNS = Path("runs")
+_LOCK = ".lock"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -75,11 +77,16 @@ def replacing(path: Path, durable: bool = False) -> Iterator[Path]:
                 os.fsync(file.fileno())
         scratch.replace(path)
     except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        raise GloamError(f"Cannot write {path} ({error.strerror}). Free some disk space.") from error
+        raise no_room(path, error) from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def no_room(path: Path, error: OSError) -> Exception:
+    """`error` explained, if it says that `path` found no room."""
+    if error.errno not in _NO_ROOM:
+        raise error
+    return GloamError(f"Cannot write {path} ({error.strerror}). Free some disk space.")
 
 
 def write_json(path: Path, content: object, indent: int | None = None, durable: bool = False) -> None:
@@ -88,8 +95,8 @@ def write_json(path: Path, content: object, indent: int | None = None, durable: 
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text("".join(f"{line}\n" for line in lines), "utf-8", "surrogateescape")
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="surrogateescape") as file:
+        file.writelines(f"{line}\n" for line in lines)
 
 
 @contextmanager
@@ -171,27 +178,50 @@ def all_or_none(new_files: Sequence[Path]) -> Iterator[None]:
 
 
 @contextmanager
-def output_folder(path: PathLike | None, job: str, products: Sequence[str] = ()) -> Iterator[Path]:
-    """`path`, if none of the job's `products` is there yet; by default the first free runs/JOB-n."""
-    if path is not None:
-        _check_writable(Path(path))
-        for product in products:
-            new_file(Path(path, product))
-        yield Path(path)
-        return
-    _check_writable(RUNS)
-    made = [] if RUNS.exists() else [RUNS]
-    for number in itertools.count(1):
-        folder = RUNS / (job if number == 1 else f"{job}-{number}")
+def output_folder(path: PathLike | None, job: str, resume: bool = False) -> Iterator[Path]:
+    """`path`, which no other command can take meanwhile.
+
+    By default it is the first free runs/JOB-n or, to `resume`, the one of those that was touched last.
+    """
+    if path is None and resume:
+        begun = [one for one in RUNS.glob(f"{job}*/") if re.fullmatch(rf"{job}(-\d+)?", one.name)]
+        path = max(begun, key=lambda one: one.stat().st_mtime_ns, default=None)
+    folder = RUNS / job if path is None else Path(path)
+    _check_writable(RUNS if path is None else folder)
+    made = [parent for parent in folder.parents if not parent.exists()]
+    for number in itertools.count(2):
         with suppress(FileExistsError):
             folder.mkdir(parents=True)  # at once, so that a job beside this one takes the next name
+            made.insert(0, folder)
             break
+        if path is not None:
+            break
+        folder = RUNS / f"{job}-{number}"
     try:
-        yield folder
+        with _claimed(folder):
+            yield folder
     finally:
         with suppress(OSError):  # only what stayed empty goes
-            for unused in (folder, *made):
+            for unused in made:
                 unused.rmdir()
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    try:
+        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout as error:
+        raise GloamError(
+            f"Another gloam command is writing to {folder}. Wait for it, or choose another --out."
+        ) from error
+    with lock:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows refuses while it is open, and filelock then removes it
+                (folder / _LOCK).unlink()
 
 
 def _check_writable(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Letting a job reach a safe point before Ctrl-C or SIGTERM ends it. A program's own handlers are kept."""
+"""Letting a job reach a safe point before a signal ends it. A program's own handlers are kept."""
 
 import signal
 import threading
@@ -7,47 +7,68 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
 STOPS = (KeyboardInterrupt, SystemExit)
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
-def terminate(*_: object) -> NoReturn:
-    raise SystemExit(128 + signal.SIGTERM)
+def terminate(number: int = signal.SIGTERM, _: object = None) -> NoReturn:
+    raise SystemExit(128 + number)
 
 
 @contextmanager
 def orderly_termination() -> Iterator[None]:
-    """SIGTERM raises SystemExit, so that files are closed and scratch files removed."""
-    with _handled(signal.SIGTERM, terminate, instead_of=signal.SIG_DFL):
+    """SIGTERM and SIGHUP raise SystemExit, so that files are closed and scratch files removed."""
+    with _handled(_ENDINGS, terminate, instead_of=signal.SIG_DFL):
         yield
 
 
-@contextmanager
-def deferred_interrupt() -> Iterator[Callable[[], bool]]:
-    """Yields a function that tells whether a stop was asked for. One of `STOPS` then follows the block.
+class Stop:
+    """Call it to learn whether a stop was asked for."""
 
-    A second Ctrl-C acts at once. A second SIGTERM does not: schedulers and launchers each send their own.
-    """
-    asked: list[int] = []
+    def __init__(self, impatient: bool) -> None:
+        # Whether a second Ctrl-C acts at once. A second SIGTERM never does: launchers each send their own.
+        self.impatient = impatient
+        self.signals: list[int] = []
 
-    def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in asked:
+    def __call__(self) -> bool:
+        return bool(self.signals)
+
+    @contextmanager
+    def impatience(self) -> Iterator[None]:
+        before, self.impatient = self.impatient, True
+        try:
+            yield
+        finally:
+            self.impatient = before
+
+    def forget_ctrl_c(self) -> None:
+        self.signals = [number for number in self.signals if number != signal.SIGINT]
+
+    def note(self, number: int, _: object) -> None:
+        if self.impatient and number == signal.SIGINT and number in self.signals:
             raise KeyboardInterrupt
-        asked.append(number)
+        self.signals.append(number)
 
+
+@contextmanager
+def deferred_interrupt(impatient: bool = True) -> Iterator[Stop]:
+    """If a stop is asked for in the block, one of `STOPS` follows it."""
+    stop = Stop(impatient)
     with (
         orderly_termination(),
-        _handled(signal.SIGTERM, note, instead_of=terminate),
-        _handled(signal.SIGINT, note, instead_of=signal.default_int_handler),
+        _handled(_ENDINGS, stop.note, instead_of=terminate),
+        _handled([signal.SIGINT], stop.note, instead_of=signal.default_int_handler),
     ):
-        yield lambda: bool(asked)
-    if signal.SIGINT in asked:
+        yield stop
+    if signal.SIGINT in stop.signals:
         raise KeyboardInterrupt
-    if asked:
-        terminate()
+    if stop():
+        terminate(stop.signals[0])
 
 
 @contextmanager
-def _handled(number: int, handler: Callable[..., Any], instead_of: Any) -> Iterator[None]:
+def _handled(numbers: list[int], handler: Callable[..., Any], instead_of: Any) -> Iterator[None]:
     with ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread() and signal.getsignal(number) is instead_of:
-            restore.callback(signal.signal, number, signal.signal(number, handler))
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) is instead_of:
+                restore.callback(signal.signal, number, signal.signal(number, handler))
         yield

@@ -1,5 +1,6 @@
 """Figures and names as people read them, in the terminal and on pages alike."""
 
+import re
 from collections.abc import Mapping
 from decimal import ROUND_FLOOR, Context, Decimal
 from typing import Any
@@ -29,6 +30,11 @@ def split_title(name: str, note: str | None) -> str:
 def printable(name: str) -> str:
     """A name comes from a file, and must not steer the terminal."""
     return name if name.isprintable() else repr(name)
+
+
+def file_safe(name: str) -> str:
+    """A class's name, as part of a file's."""
+    return re.sub(r"[^\w -]", "_", name)[:60].strip() or "_"
 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:

@@ -40,5 +40,5 @@ def forked[Batch](load: Callable[[int], Batch], count: int, processes: int, pin:
 def _settle(_: int) -> None:
     cv2.setNumThreads(0)  # its threads did not come through the fork
     # A signal to the whole group is the parent's to act on, once it has saved the run.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)

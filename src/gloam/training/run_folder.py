@@ -3,7 +3,6 @@
 import json
 import logging
 import logging.handlers
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,7 +10,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from gloam.data.training_splits import TrainingSplits
@@ -22,7 +20,6 @@ from gloam.support.console import log
 from gloam.support.defaults import CURVES_NAME, METRICS_NAME, MODEL_NAME, RUN_LOG_NAME
 from gloam.support.errors import GloamError
 from gloam.support.files import (
-    RUNS,
     PathLike,
     check_version,
     output_folder,
@@ -37,7 +34,7 @@ from gloam.support.wording import differences
 from gloam.weights.model_file import load_model, save_model
 
 FORMAT_VERSION = 1
-_LOCK, _SPLIT = ".lock", "split.json"
+_SPLIT = "split.json"
 _SETTINGS, _STATE, _HISTORY = "settings.json", "last.safetensors", "log.jsonl"
 
 
@@ -69,10 +66,7 @@ class _QuietFile(logging.FileHandler):
 @contextmanager
 def open_run(out: PathLike | None, resume: bool) -> Iterator[RunFolder]:
     """Without `out`, resuming means the run in runs/ that was touched last."""
-    if out is None and resume:
-        started = [folder for folder in RUNS.glob("train*/") if re.fullmatch(r"train(-\d+)?", folder.name)]
-        out = max(started, key=lambda folder: folder.stat().st_mtime_ns, default=None)
-    with output_folder(out, "train") as path:
+    with output_folder(out, "train", resume) as path:
         folder = RunFolder(path, resume)
         try:
             with folder.recording():
@@ -102,22 +96,11 @@ class RunFolder:
             if self._notes.target:
                 self._notes.target.close()
 
-    @contextmanager
-    def claimed(self, settings: Mapping[str, Any]) -> Iterator[None]:
-        """Keeps other runs out, and refuses to resume with other settings."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / _LOCK).acquire(blocking=False)
-        except Timeout as error:
-            raise GloamError(
-                f"Another run is training in {self.path}. Wait for it, or choose another --out."
-            ) from error
-        with lock:
-            self._check_free()
-            if stored := self.stored_settings():
-                self._check_same(stored, json.loads(json.dumps(settings)))
-            remove_scratch(self.path)
-            yield
+    def take_up(self, settings: Mapping[str, Any]) -> None:
+        """Refuses to resume with other settings."""
+        if stored := self.stored_settings():
+            self._check_same(stored, json.loads(json.dumps(settings)))
+        remove_scratch(self.path)
 
     def begin(self, settings: Mapping[str, Any], splits: TrainingSplits) -> None:
         write_json(

@@ -112,7 +112,7 @@ def train(
         }
         _check_team(team, settings, plan.recipe.batch_size)
         if folder:
-            stack.enter_context(folder.claimed(settings))
+            folder.take_up(settings)
         torch.manual_seed(seed)
         model, state, momenta = team.from_leader(
             lambda: (

@@ -67,10 +67,10 @@ def write_labels(dataset: Dataset, path: Path) -> None:
 
 @contextmanager
 def writing_detections(
-    path: Path, categories: Iterable[tuple[int, str]]
+    path: Path, categories: Iterable[tuple[int, str]], info: Record | None = None
 ) -> Iterator[Callable[[Record, list[Record]], None]]:
     """Yields a function that takes an image's entry, with its `id`, and its `Detections.to_coco()`."""
-    with _writing(path, categories) as add:
+    with _writing(path, categories, info) as add:
         yield lambda image, records: add(
             image,
             [
@@ -138,11 +138,11 @@ def _unique(ids: Sequence[Id | None]) -> Sequence[Id | None]:
 
 @contextmanager
 def _writing(
-    path: Path, categories: Iterable[tuple[Id | None, str]]
+    path: Path, categories: Iterable[tuple[Id | None, str]], info: Record | None = None
 ) -> Iterator[Callable[[Record, list[Record]], None]]:
     """Yields a function that adds an image and its annotations. Nothing is held in memory."""
     head = {
-        "info": {"generator": GENERATOR},
+        "info": {"generator": GENERATOR} | (info or {}),
         "categories": [{"id": key, "name": name} for key, name in categories],
     }
     image_numbers, annotation_numbers = count(1), count(1)
