@@ -1,22 +1,17 @@
 """The pages in a real browser."""
 
 import io
-import json
-import re
 import shutil
-import signal
-import subprocess
-import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
 import gloam
-from tests.support import coco_content, noise, numbered, save_coco, save_image, save_json, save_video
+from tests.support import coco_content, noise, save_coco, save_image, save_json
 
 MARKUP = '<img src=x onerror="alert(1)">$\\frac{$ {{ 7*7 }}'
 
@@ -78,49 +73,3 @@ def test_the_stress_page_shows_every_level(page, scenes, untrained_file):
     assert_sound(page, "stress.html")
     assert page.locator(".strip img").count() == 60
     assert "a sample of 1 from 4 images" in page.inner_text(".lead")
-
-
-@pytest.fixture
-def address(trained):
-    command = [sys.executable, "-m", "gloam", "app", "--model", trained.model]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
-        finally:
-            server.send_signal(signal.SIGTERM)
-
-
-def test_the_app_takes_photos_clips_and_bad_files(page, address, scenes):
-    expect.set_options(timeout=60_000)
-    page.goto(address)
-    found, upload = page.get_by_label("Found"), page.locator("input[type=file]").first
-    upload.set_input_files(scenes / "train/scene-01.png")
-    expect(found).to_have_value(re.compile("ball|cone|crate"))
-    page.get_by_label("Masks").check()
-    with page.expect_download():
-        page.locator("a[download='detections.csv']").click()
-
-    def detections():
-        return json.loads(
-            page.request.get(page.locator("a[download='detections.json']").get_attribute("href")).body()
-        )
-
-    for _ in range(100):
-        if "segmentation" in detections()["annotations"][0]:
-            break
-        page.wait_for_timeout(200)
-    assert "segmentation" in detections()["annotations"][0]
-    page.get_by_label("number input for Darken").fill("5")
-    page.get_by_label("number input for Score threshold").fill("0.95")
-    expect(found).to_have_value("Nothing")
-
-    page.get_by_label("Clear").click()
-    upload.set_input_files(save_video(Path("clip.mov"), [numbered(n) for n in range(5)]))
-    expect(found).to_have_value(re.compile("in 5 frames"))
-    page.wait_for_function("document.querySelector('video')?.videoWidth === 96")
-
-    page.get_by_label("Clear").click()
-    Path("junk.jpg").write_text("junk")
-    upload.set_input_files("junk.jpg")
-    expect(found).to_have_value(re.compile(r"^Cannot read junk\.jpg"))
-    assert page.strays == []

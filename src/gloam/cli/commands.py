@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import gloam
-from gloam.cli import data, detecting, scoring, training
+from gloam.cli import data, detecting, scoring, training, trying
 from gloam.support.team import launched_together
 
 app = typer.Typer(
@@ -44,7 +44,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": detecting.demo,
     "models": training.models,
     "detect": detecting.detect,
-    "app": detecting.app,
+    "app": trying.app,
     "train": training.train,
     "eval": scoring.evaluate,
     "compare": scoring.compare,
