@@ -1,25 +1,22 @@
-"""facebook/detr-resnet-50 as published, for comparison. Writes its detections for `gloam eval --detections`.
+"""facebook/detr-resnet-50 as transformers alone runs it: the benchmark's rival, and a check of `hf:` models.
 
-python -m tools.detr DATA --out FILE.json [--split S] [--only CLASS...]
+python -m tools.detr PICTURE...    how far gloam's boxes for that model lie from transformers' own
 """
 
 import argparse
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image
 
-from gloam.data.coco.writing import sample_entry, writing_detections
-from gloam.data.formats import open_dataset
-from gloam.data.splits import select
+import gloam
 from gloam.detections import Detections
-from gloam.support.console import progress
-from gloam.support.devices import choose_device
-from gloam.support.files import new_file
 from gloam.support.hub import pretrained_file
 
 REPOSITORY = "facebook/detr-resnet-50"
 _FILES = ("model.safetensors", "config.json", "preprocessor_config.json")
+_SCORE = 0.01
 
 
 class Detr:
@@ -43,18 +40,20 @@ class Detr:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--split")
-    parser.add_argument("--only", nargs="+", metavar="CLASS", help="of COCO's, to match another detector's")
-    arguments = parser.parse_args()
-    file, detr = new_file(arguments.out), Detr(choose_device())
-    kept = {key: name for key, name in enumerate(detr.classes, 1) if name in (arguments.only or detr.classes)}
-    samples = select(open_dataset(arguments.data), arguments.split)[1].samples
-    with writing_detections(file, kept.items()) as add:
-        for sample in progress(samples, "DETR"):
-            records = detr(sample.path, 0).to_coco()
-            add(sample_entry(sample, file), [record for record in records if record["category_id"] in kept])
+    parser.add_argument("pictures", nargs="+", type=Path)
+    pictures = parser.parse_args().pictures
+    published, detector = Detr("cpu"), gloam.load(f"hf:{REPOSITORY}", device="cpu")
+    for picture in pictures:
+        ours, theirs = detector(picture, score=_SCORE), published(picture, _SCORE)
+        theirs = theirs[np.argsort(-theirs.scores, kind="stable")]
+        theirs = theirs[np.array(theirs.names, str) != "N/A"]
+        if list(ours.names) != list(theirs.names):
+            raise SystemExit(f"{picture}: gloam finds {ours}, and transformers {theirs}")
+        within = theirs.boxes.clip(0, [theirs.width, theirs.height] * 2)
+        print(
+            f"{picture.name}: {len(ours)} boxes, within {np.abs(ours.boxes - within).max(initial=0):.2g} px; "
+            f"scores within {np.abs(ours.scores - theirs.scores).max(initial=0):.2g}"
+        )
 
 
 if __name__ == "__main__":
