@@ -12,7 +12,8 @@ from gloam.data.splits import for_scoring, split_note
 from gloam.detectors.opening import ModelSource, device_for
 from gloam.evaluation.brightness import with_brightness
 from gloam.evaluation.matching import match
-from gloam.evaluation.results import from_file
+from gloam.evaluation.outside.numbering import Numbering
+from gloam.evaluation.results import Saved, from_file, title_of
 from gloam.evaluation.running import from_model, scored_pairs
 from gloam.evaluation.saved import MATCHES_NAME, save_matches
 from gloam.evaluation.scores import Metrics, measure
@@ -21,7 +22,7 @@ from gloam.pipeline.filters import ClassNames
 from gloam.report.evaluation import write_report
 from gloam.support.defaults import DETECTIONS_NAME, METRICS_NAME, REPORT_NAME, Precision, Tile
 from gloam.support.errors import GloamError
-from gloam.support.files import PathLike, all_or_none, new_file, short_path, write_json
+from gloam.support.files import PathLike, all_or_none, new_file, write_json
 from gloam.support.interrupts import deferred_interrupt
 from gloam.support.team import ALONE, Team, joined, launched_together
 from gloam.support.wording import split_title
@@ -31,7 +32,8 @@ def evaluate(
     data: PathLike,
     model: ModelSource | Detector = None,
     *,
-    detections: PathLike | None = None,
+    detections: Saved | None = None,
+    numbering: Numbering = None,
     split: str | None = None,
     conditions: PathLike | None = None,
     mapping: Mapping[str, str] | None = None,
@@ -49,8 +51,11 @@ def evaluate(
     if detections is not None and (tile or size or classes or precision != "auto"):
         option = "--tile" if tile else "--size" if size else "--classes" if classes else "--precision"
         raise GloamError(f"{option} is for a model, not for saved detections. Use it with 'gloam detect'.")
+    if detections is None and numbering is not None:
+        raise GloamError("--numbering is for saved detections. Leave it out, or give --detections.")
+    notes: list[str] = []
     folder = None if out is None else Path(out)
-    names = [METRICS_NAME, REPORT_NAME, MATCHES_NAME, *([] if detections else [DETECTIONS_NAME])]
+    names = [METRICS_NAME, REPORT_NAME, MATCHES_NAME, *([DETECTIONS_NAME] if detections is None else [])]
     products = [new_file(folder / name) for name in names] if folder else []
     with ExitStack() as stack:
         team, detector = ALONE, None
@@ -64,7 +69,7 @@ def evaluate(
         name, part = for_scoring(whole, split, seen_images)
         coverage = None
         if detections is not None:
-            results, labels, coverage = from_file(Path(detections), part, whole, mapping)
+            results, labels, coverage = from_file(detections, part, whole, mapping, numbering, notes.append)
         elif detector:
             pairs, digest = scored_pairs(detector, whole, mapping), detector.digest
             team.check_same(
@@ -85,6 +90,7 @@ def evaluate(
         if folder is None:
             return metrics
         options = [f"Its {ours} is scored as {theirs}." for ours, theirs in (mapping or {}).items()]
+        options += notes
         options += ["It detects in tiles."] * bool(tile)
         options += [f"It sees pictures with a short side of {size} px."] * bool(size)
         with deferred_interrupt(), all_or_none(products):
@@ -92,7 +98,7 @@ def evaluate(
                 write_detections(folder / DETECTIONS_NAME, part, labels, results)
             write_json(folder / METRICS_NAME, metrics, indent=2)
             save_matches(matches, split_title(name, metrics.get("split_note")), folder)
-            title = detector.traits.name if detector else short_path(detections or "")
+            title = detector.traits.name if detector else title_of("" if detections is None else detections)
             write_report(folder / REPORT_NAME, matches, metrics, title, options)
         return metrics
 

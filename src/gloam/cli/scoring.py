@@ -31,7 +31,17 @@ from gloam.support.team import is_follower
 def evaluate(
     data: Data,
     model: Model = None,
-    detections: Annotated[Path | None, typer.Option(help="Score this file instead of a model.")] = None,
+    detections: Annotated[
+        Path | None,
+        typer.Option(help="Score this JSON file, or folder of YOLO text files, instead of a model."),
+    ] = None,
+    numbering: Annotated[
+        str | None,
+        typer.Option(
+            help="What the class numbers in --detections mean: labels, labels+1, order, coco80, coco80+1, "
+            "coco91, or a file of class names. [default: as the numbers show]"
+        ),
+    ] = None,
     split: Split = None,
     mapping: ClassMap = None,
     conditions: Annotated[
@@ -54,6 +64,7 @@ def evaluate(
             data,
             model,
             detections=detections,
+            numbering=numbering,
             split=split,
             conditions=conditions,
             mapping=class_map(mapping),

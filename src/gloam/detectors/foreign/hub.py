@@ -58,7 +58,7 @@ class HubFinder:
     def at_size(self, size: int) -> HubFinder:
         def scaled(setting: Any) -> dict[str, int]:
             sides = _sides(setting)
-            step = _STRIDE if "height" in sides else 1  # a fixed shape must suit the network's strides
+            step = _stride(self.module.config) if "height" in sides else 1
             return {
                 key: max(round(side * size / self._own_size / step), 1) * step for key, side in sides.items()
             }
@@ -103,6 +103,13 @@ class HubFinder:
         places = np.array([self._places.get(label, -1) for label in labels.tolist()], int)
         named = places >= 0
         return detections(boxes[named], scores[named], places[named], self.traits.classes, picture, score)
+
+
+def _stride(config: Any) -> int:
+    """What the sides of a network's fixed input must be multiples of."""
+    if config.model_type == "rf_detr":
+        return config.backbone_config.patch_size * config.backbone_config.num_windows
+    return _STRIDE
 
 
 def _sides(setting: Any) -> dict[str, int]:

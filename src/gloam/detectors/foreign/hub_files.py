@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from gloam.detectors.foreign.common import cause
-from gloam.support.console import some_of
+from gloam.support.console import log, some_of
 from gloam.support.errors import GloamError
 from gloam.support.files import read_json
 from gloam.weights.locating import CONFIG_NAME, HUB_PREFIX
@@ -21,14 +22,9 @@ _EXAMPLE = f"{HUB_PREFIX}facebook/detr-resnet-50"
 
 def load_hub_model(source: str) -> tuple[Any, Any]:
     """The network, on the CPU, and its image processor. `source` is a repository or a folder."""
-    name, own = HUB_PREFIX + source, _own_folder(source)
-    folder = own or _download(source, _SETTINGS)
-    _check_detector(name, folder)  # before the weights, which may run to gigabytes
-    if not own:
-        for weights in (_SAFETENSORS, _PICKLES):
-            folder = _download(source, [*_SETTINGS, weights, f"{weights}.index.json"])
-            if any(folder.glob(weights)):
-                break
+    name = HUB_PREFIX + source
+    folder = _own_folder(source) or _cached(source) or _downloaded(source)
+    _check_detector(name, folder)
 
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
@@ -56,12 +52,40 @@ def _own_folder(source: str) -> Path | None:
     return next((place for place in places if source and place.is_dir()), None)
 
 
-def _download(repository: str, patterns: Sequence[str]) -> Path:
+def _cached(repository: str) -> Path | None:
+    """An earlier download, so that no later run waits for the network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # no repository's name
+        for weights in ("model.safetensors", "pytorch_model.bin"):
+            files = [try_to_load_from_cache(repository, name) for name in (weights, *_SETTINGS[:2])]
+            if all(isinstance(file, str) for file in files):
+                return Path(str(files[0])).parent
+    return None
+
+
+def _downloaded(repository: str) -> Path:
+    # The settings come first, since the weights of a model that is no detector may run to gigabytes.
+    _check_detector(HUB_PREFIX + repository, _download(repository, _SETTINGS, tqdm_class=_NoBar))
+    log.info("Downloading %s", repository)
+    for weights in (_SAFETENSORS, _PICKLES):
+        folder = _download(repository, [*_SETTINGS, weights, f"{weights}.index.json"])
+        if any(folder.glob(weights)):
+            break
+    return folder
+
+
+class _NoBar(tqdm):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": True})
+
+
+def _download(repository: str, patterns: Sequence[str], **options: Any) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HFValidationError
 
     try:
-        return Path(snapshot_download(repository, allow_patterns=list(patterns)))
+        return Path(snapshot_download(repository, allow_patterns=list(patterns), **options))
     except HFValidationError as error:
         raise GloamError(
             f"{HUB_PREFIX}{repository} names neither a folder nor a repository. Write it as {_EXAMPLE}."
@@ -85,9 +109,7 @@ def _check_detector(name: str, folder: Path) -> None:
             "wrap it in a function and give that to gloam.load."
         )
     if not known:
-        kind = (
-            f"a '{str(config['model_type'])[:40]}' model" if "model_type" in config else "no model of theirs"
-        )
+        kind = f"a '{str(config['model_type'])[:40]}' model" if "model_type" in config else "unknown"
         raise GloamError(
             f"{name} is not an object detector with classes of its own: to transformers it is {kind}. Name "
             f"one such as {_EXAMPLE}."
