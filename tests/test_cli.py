@@ -85,7 +85,7 @@ def test_bad_input_gets_one_line_that_names_the_file_and_changes_nothing(command
 
 
 def test_pretrained_weights_can_come_from_a_folder(tmp_path, monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import gloam
+from gloam.acceleration.twins import for_training
 from gloam.detectors.engine import TorchEngine
 from gloam.detectors.htc import HtcFinder
 from gloam.model.structures import to_device
@@ -18,7 +19,7 @@ def test_losses_equal_the_cpus_and_nothing_waits_for_the_host():
     model = small_model()
     batch = collate([example(), example(())], model)
     expected = model.losses(*batch, EVERY_ROI)
-    model.place(CUDA)
+    model = for_training(model.place(CUDA))
     images, targets = (to_device(part, CUDA) for part in batch)
     torch.cuda.set_sync_debug_mode("error")
     try:

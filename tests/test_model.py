@@ -5,10 +5,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from gloam.detectors.speedups import for_inference, for_training
+from gloam.model.backbones import BACKBONES
 from gloam.model.backbones.vit import VisionTransformer, from_published
 from gloam.model.ops.shapes import fixed_shapes
 from gloam.model.structures import Candidates, to_device
-from gloam.support.hub import pretrained_file
+from gloam.support.hub import checked_weights
 from gloam.training.batches import collate
 from gloam.training.examples import Example, Mask
 from gloam.training.presets import PRESETS
@@ -72,12 +74,12 @@ def test_accelerators_path_never_reads_a_tensors_values(preset):
     meta = torch.device("meta")
     model = blank_model(PRESETS[preset].model, ["a", "b"]).place(meta)
     images, targets = (to_device(part, meta) for part in collate([example(), example(())], model))
-    assert len(model.losses(images, targets, PRESETS[preset].loss)) == 12
-    assert model.eval()(images, masks=True).masks.shape == (2, 100, 28, 28)
+    assert len(for_training(model).losses(images, targets, PRESETS[preset].loss)) == 12
+    assert for_inference(model)(images, masks=True).masks.shape == (2, 100, 28, 28)
 
 
 def test_fixed_shapes_give_the_same_predictions_and_losses():
-    model = small_model()
+    model = for_training(small_model())
     images, targets = collate([example(), example([(5, 5, 30, 30)], width=50)], model)
     with torch.no_grad():
         compact, compact_losses = model(images, masks=True), model.losses(images, targets, EVERY_ROI)
@@ -130,9 +132,10 @@ def test_no_proposals_at_all(monkeypatch, boxes):
 def test_dinov2_equals_transformers():
     from transformers import Dinov2Model
 
-    theirs = Dinov2Model.from_pretrained("facebook/dinov2-small").eval()
+    published = BACKBONES["dinov2-small"].weights
+    theirs = Dinov2Model.from_pretrained(published.repository, revision=published.commit).eval()
     ours = VisionTransformer(384, taps=(5, 12))
-    ours.load_state_dict(from_published(load_file(pretrained_file("facebook/dinov2-small"))))
+    ours.load_state_dict(from_published(load_file(checked_weights(published)[0])))
     images = torch.randn(1, 3, 70, 98, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         hidden = theirs(images, output_hidden_states=True)

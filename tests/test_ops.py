@@ -3,10 +3,10 @@ import torch
 import torch.nn.functional as F
 from torchvision import ops
 
+from gloam.acceleration.roi_align import pooler
 from gloam.model.ops import boxes as box_ops
 from gloam.model.ops.matching import Matches, match, sample
 from gloam.model.ops.nms import survivors, voted
-from gloam.model.ops.roi_align import RoiPooler
 from gloam.model.ops.shapes import fixed_shapes
 from gloam.model.structures import Candidates, Targets
 from tests.support import random_boxes
@@ -71,7 +71,7 @@ def test_roi_align_and_its_gradient_equal_torchvision(generator, size, subdivide
     ]
     expected = F.avg_pool2d(torch.stack(each)[levels, torch.arange(len(boxes))], subdivide)
 
-    pooled = RoiPooler(maps, strides, finest_roi=40)(boxes, image, size, subdivide)
+    pooled = pooler(maps, strides, finest_roi=40)(boxes, image, size, subdivide)
 
     torch.testing.assert_close(pooled, expected, atol=1e-4, rtol=0)
     upstream = torch.randn(expected.shape, generator=generator)

@@ -1,15 +1,17 @@
 """Files as each release wrote them. Never replace a sample: add one, with `tools.stored_sample`."""
 
-import json
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import load_file
 
 import gloam
 from gloam import GloamError
 from gloam.masks.sam import Segmenter
+from gloam.support.files import read_json
 from gloam.weights.model_file import load_model
 
 RELEASES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
@@ -30,18 +32,37 @@ def stress():
     return gloam.stress("data", "run", out="stress", images=1, device="cpu")
 
 
+def check_weights(file):
+    model, _, extras = load_model(file)
+    opened = model.state_dict() | {f"extra.{name}": tensor for name, tensor in extras.items()}
+    torch.testing.assert_close(opened, load_file(file), atol=0, rtol=0)
+
+
+def check_results():
+    stored = read_json(Path("eval/metrics.json"))
+    again = gloam.evaluate("data", "run", out="again", device="cpu", precision="float32")
+    assert stored["ap"] > 0
+    for key in ("ap", "ap50", "by_class", "by_iou"):
+        assert again[key] == pytest.approx(stored[key])
+    assert gloam.evaluate("data", detections="eval/detections.json")["ap"] == pytest.approx(stored["ap"])
+    overall = gloam.compare(["eval", "again"])["overall"]
+    assert [one["value"] for one in overall["ap"]] == pytest.approx(2 * [stored["ap"]])
+    stored = read_json(Path("stress/stress.json"))
+    resumed = stress()
+    assert {key: resumed[key] for key in stored} == stored
+
+
 @pytest.mark.parametrize("archive", RELEASES, ids=lambda archive: archive.name)
 def test_a_releases_model_run_masks_and_results_still_open(archive, monkeypatch):
     unpack(archive, monkeypatch)
     for model in filter(Path.exists, map(Path, ("run", "model.onnx", "openvino"))):
-        found = gloam.load(model, device="cpu")("data/val/0.png", score=0)
+        found = gloam.load(model, device="cpu", precision="float32")("data/val/0.png", score=0)
         assert found.classes == ("cat", "dog")
-        assert found.scores[:5] == pytest.approx(json.loads(Path("scores.json").read_text()), abs=2e-3)
+        assert found.scores[:5] == pytest.approx(read_json(Path("scores.json")), abs=2e-5)
     if Path("eval").exists():
-        gloam.evaluate("data", "run", out="again", device="cpu")
-        assert gloam.compare(["eval", "again"])
-        stored = json.loads(Path("stress/stress.json").read_text())
-        assert stress() == stored
+        check_results()
+    check_weights("run/model.safetensors")
+    check_weights("run/last.safetensors")
 
     first_epoch = Path("run/log.jsonl").read_text()
     resume()

@@ -11,7 +11,7 @@ import torch
 
 from gloam.data.formats import open_dataset
 from gloam.masks.labelling import with_masks
-from gloam.model.backbones.resnet import ResNetBackbone
+from gloam.model.backbones import BACKBONES
 from gloam.model.htc import HTC
 from gloam.support.devices import choose_device
 from gloam.support.hub import load_pretrained
@@ -24,7 +24,7 @@ from gloam.training.views import epoch_plan
 def seeded_backbone(name):
     """A stand-in for a ResNet's ImageNet file."""
     torch.manual_seed(0)
-    weights = ResNetBackbone(name).trunk.state_dict()
+    weights = BACKBONES[name].build().trunk.state_dict()
     for key, weight in weights.items():
         if key.endswith("bn3.weight"):  # with no real statistics, activations would grow block by block
             weight.fill_(0.2)
@@ -46,7 +46,7 @@ def main():
     if arguments.seeded_backbone:
         model.backbone.load_pretrained(seeded_backbone(preset.model.backbone))
     else:
-        load_pretrained(model.backbone.repository, model.backbone.load_pretrained)
+        load_pretrained(model.backbone.record.weights, model.backbone.load_pretrained)
     optimizer = Optimizer(model.place(device), preset.recipe, preset.loss)
     trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     initial = {name: weight.detach().clone() for name, weight in trained.items()}

@@ -26,7 +26,7 @@ from gloam.data.formats import open_dataset
 from gloam.data.leaks import SeenImages
 from gloam.data.pixels import loaders
 from gloam.data.splits import for_scoring
-from gloam.model.backbones.resnet import VARIANTS
+from gloam.model import backbones
 from gloam.support.devices import choose_device
 from gloam.support.files import write_json
 from gloam.support.wording import percent, split_title
@@ -152,7 +152,7 @@ def iou_curves(results):
 def _supply_seeded_backbones(folder):
     for preset in BACKBONES:
         name = PRESETS[preset].model.backbone
-        file = folder / VARIANTS[name].repository / "model.safetensors"
+        file = folder / backbones.BACKBONES[name].weights.repository / "model.safetensors"
         file.parent.mkdir(parents=True, exist_ok=True)
         save_file(seeded_backbone(name), file)
     os.environ["GLOAM_PRETRAINED"] = str(folder)

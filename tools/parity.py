@@ -14,6 +14,7 @@ import torch
 
 from gloam.data.formats import open_dataset
 from gloam.detectors.batching import stack
+from gloam.detectors.speedups import for_training
 from gloam.masks.labelling import with_masks
 from gloam.media.images import read_image
 from gloam.model.config import LossConfig
@@ -63,7 +64,7 @@ def compare(name, dataset, scale=(1333, 800), proposals=1000, detections=100, tr
     rows = [_compare_image(settings, theirs, ours, sample.path) for sample in dataset.samples]
     matched, mask_errors, pasted_errors = zip(*rows, strict=True)
     matched = np.concatenate(matched)
-    training_errors = _compare_training(theirs, ours.model, dataset.samples[:2], loss_config)
+    training_errors = _compare_training(theirs, for_training(ours.model), dataset.samples[:2], loss_config)
     return Agreement(len(matched), matched.mean(), max(mask_errors), max(pasted_errors), *training_errors)
 
 
@@ -89,11 +90,11 @@ def _compare_image(settings, theirs, ours, path):
     # The masks are compared on MMDetection's boxes.
     rois = expected.bboxes * torch.tensor(batch["data_samples"][0].scale_factor).repeat(2)
     their_masks = torch.stack(stages, 1)[torch.arange(len(rois)), :, expected.labels].sigmoid()
-    features, _ = ours.model.find_boxes(stack([ours.finder.fit(read_image(path)).pixels]))
+    features, _ = ours.finder.engine.network.find_boxes(stack([ours.finder.fit(read_image(path)).pixels]))
     given = Predictions(
         rois[None], expected.scores[None], expected.labels[None], torch.ones(1, len(rois), dtype=bool)
     )
-    our_masks = ours.model.cascade.stage_masks(features, given)[0]
+    our_masks = ours.finder.engine.network.cascade.stage_masks(features, given)[0]
 
     def pasted(shift):
         grids = our_masks[:, -1].numpy() + shift
@@ -108,7 +109,7 @@ def _compare_image(settings, theirs, ours, path):
 
 
 def _compare_training(theirs, ours, samples, loss_config):
-    examples = [load_example(View(sample), read_image(sample.path), ours.finder.config) for sample in samples]
+    examples = [load_example(View(sample), read_image(sample.path), ours.config) for sample in samples]
     maps = [semantic_map(example, 1, background=len(ours.classes)) for example in examples]
     batch = peer.train_batch(theirs, examples, maps)
     expected = {

@@ -102,7 +102,8 @@ class GloamDetection(_Contender):
         return 1
 
     def stages(self):
-        model = self.detector.model  # which also ends the replaying, whose stages cannot be timed
+        engine = self.detector.finder.engine
+        model, engine.replays = engine.network, None  # a replay's stages cannot be timed
         return [
             ("backbone", model.backbone, "frozen_features"),
             ("backbone", model.backbone, "forward"),

@@ -7,13 +7,17 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from gloam.acceleration.replays import Replays
+from gloam.detectors import speedups
 from gloam.detectors.batching import stack
+from gloam.detectors.changes import Snapshot, snapshot
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
 from gloam.model.structures import Images, Predictions, to_device
 from gloam.support.devices import inference_dtype, memory_explained, precision, reuse_freed_memory
+from gloam.support.errors import GloamError
 from gloam.weights.model_file import weights_digest
+
+_HOST = torch.device("cpu")
 
 
 class Engine(Protocol):
@@ -35,28 +39,62 @@ class TorchEngine:
         make_batch: Callable[[Sequence[np.ndarray]], Images] = stack,
         *,
         replay: bool = False,
+        precision: str | None = None,
     ) -> None:
-        """With `replay`, the weights must not change any more."""
+        """From now on the model may change only through `lend`. The usual precision is the device's."""
         reuse_freed_memory()
         self.model, self._make_batch = model, make_batch
         self.config, self.classes, self.device = model.config, model.classes, model.device
-        self.replays = Replays(model.device) if replay and model.device.type == "cuda" else None
+        self.precision = precision or str(inference_dtype(self.device)).removeprefix("torch.")
+        self._replay = replay and self.device.type == "cuda"
+        self._as_lent: Snapshot | None = None
+        self._as_last_run: Snapshot | None = None
+        self._accelerate(speedups.PRESENT)
+
+    def lend(self) -> HTC:
+        """The plain model, for a user who may change it at any later time."""
+        self._as_lent = self._as_lent or snapshot(self.model)
+        self._as_last_run = None
+        return self.model
 
     @torch.inference_mode()
     def predict(self, pictures: Sequence[np.ndarray], score: float, masks: bool) -> Predictions:
-        images = self._make_batch(pictures)
+        self._follow_changes()
+        images, network = self._make_batch(pictures), self.network
         if self.replays is None:
-            return to_device(self._network(to_device(images, self.device), masks, score), torch.device("cpu"))
-        # A threshold only drops the end of the list, so one graph serves them all.
-        found = self.replays.run(partial(self._network, masks=masks, score=0.0), masks, images)
-        return found.above(score)
+            found = self._run_plainly(network, self.precision, images, masks, score)
+        else:  # A threshold only drops the end of the list, so one graph serves them all.
+            run = partial(self._run, network, self.precision, masks=masks, score=0.0)
+            found = self.replays.run(run, masks, images).above(score)
+        if not _is_finite(found) and self.precision != "float32":
+            found = self._run_plainly(self.model.eval(), "float32", images, masks, score)
+        if not _is_finite(found):
+            raise GloamError("The model's scores overflow on this picture. Train it again at a lower rate.")
+        return found
 
     def digest(self) -> str:
         return weights_digest(self.model)
 
-    def _network(self, images: Images, masks: bool, score: float) -> Predictions:
-        if self.model.training:
-            self.model.eval()
-        remedy = "Close other programs, use another --device, or train with a lower short_side in --config."
-        with memory_explained(self.device, remedy), precision(self.device, inference_dtype(self.device)):
-            return self.model(images, masks, score)
+    def _accelerate(self, wanted: bool) -> None:
+        self.network = speedups.for_inference(self.model, self.precision) if wanted else self.model.eval()
+        self.replays = speedups.Replays(self.device) if wanted and self._replay else None
+
+    def _follow_changes(self) -> None:
+        if self._as_lent and (now := snapshot(self.model)) != self._as_last_run:
+            # A hook or a layer of the user's own needs the plain model, for as long as it is there.
+            self._accelerate(speedups.PRESENT and now.structure == self._as_lent.structure)
+            self._as_last_run = now
+
+    def _run_plainly(self, network: HTC, name: str, images: Images, masks: bool, score: float) -> Predictions:
+        return to_device(self._run(network, name, to_device(images, self.device), masks, score), _HOST)
+
+    def _run(self, network: HTC, name: str, images: Images, masks: bool, score: float) -> Predictions:
+        # On a CPU, an accelerated model's layers each know their own type.
+        dtype = torch.float32 if self.device.type == "cpu" else getattr(torch, name)
+        remedy = "Close other programs, or use a lower --size or another --device."
+        with memory_explained(self.device, remedy), precision(self.device, dtype):
+            return network(images, masks, score)
+
+
+def _is_finite(found: Predictions) -> bool:
+    return all(bool(part.isfinite().all()) for part in (found.scores, found.masks) if part is not None)

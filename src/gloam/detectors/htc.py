@@ -10,6 +10,7 @@ from gloam.detections import Detections
 from gloam.detectors.batching import padded, resize
 from gloam.detectors.engine import Engine, TorchEngine
 from gloam.detectors.protocol import Fitted, Traits
+from gloam.model.backbones import BACKBONES
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
 from gloam.model.structures import Predictions
@@ -31,8 +32,7 @@ class HtcFinder:
         """`config` is the engine's, at another size."""
         self.engine, self.config = engine, config or engine.config
         on_cpu = engine.device.type == "cpu"
-        effort = {"dinov2-small": 1.0, "dinov2-base": 2.5}.get(self.config.backbone, 2.4)
-        effort *= (self.config.short_side / _USUAL_SIDE) ** 2
+        effort = BACKBONES[self.config.backbone].effort * (self.config.short_side / _USUAL_SIDE) ** 2
         self.traits = Traits(
             name=name,
             classes=engine.classes,
@@ -52,8 +52,7 @@ class HtcFinder:
     def module(self) -> HTC:
         if not isinstance(self.engine, TorchEngine):
             raise GloamError("An exported model has no PyTorch module. Load the model that it was made from.")
-        self.engine.replays = None  # a graph would go on reading weights that the caller may now replace
-        return self.engine.model
+        return self.engine.lend()
 
     def fit(self, pixels: np.ndarray) -> Fitted:
         return Fitted(resize(pixels, self.config), pixels.shape[1], pixels.shape[0])

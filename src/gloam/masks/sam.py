@@ -11,9 +11,14 @@ import torch
 from gloam.media.orientation import Box
 from gloam.support import rle
 from gloam.support.devices import precision, training_dtype
-from gloam.support.hub import load_pretrained
+from gloam.support.hub import Published, load_pretrained
 
 REPOSITORY = "facebook/sam2.1-hiera-tiny"
+_WEIGHTS = Published(
+    REPOSITORY,
+    "de431c4043854a71d8101e17995dfe596bf101a5",
+    "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7",
+)
 _MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _NATIVE_SIDE = 1024
 _BOXES_AT_ONCE = 8
@@ -73,7 +78,7 @@ def _load_network(side: int) -> Any:
     network = Sam2Model(config)
     names = list(network.state_dict())  # the file also holds the parts for video
     load_pretrained(
-        REPOSITORY, lambda weights: network.load_state_dict({name: weights[name] for name in names})
+        _WEIGHTS, lambda weights: network.load_state_dict({name: weights[name] for name in names})
     )
     return network.eval()
 

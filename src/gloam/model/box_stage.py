@@ -36,7 +36,7 @@ class BoxStage(nn.Module):
     def forward(self, features: RoiFeatures, rois: Candidates) -> BoxOutputs:
         packing = Packing(rois.valid)
         pooled = features(packing.pack(rois.boxes), packing.image, BINS)
-        hidden = self.fc2(self.fc1(pooled.permute(0, 2, 3, 1).flatten(1), "relu"), "relu")
+        hidden = self.fc2(self.fc1(pooled.permute(0, 2, 3, 1).flatten(1)).relu_()).relu_()
         return BoxOutputs(
             packing.unpack(self.logits(hidden).float()), packing.unpack(self.deltas(hidden).float())
         )

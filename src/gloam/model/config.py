@@ -1,7 +1,7 @@
 """What defines a model. The defaults are the published HTC's."""
 
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import (
     ConfigDict,
@@ -14,6 +14,7 @@ from pydantic import (
 )
 from pydantic.dataclasses import dataclass
 
+from gloam.model.backbones import BACKBONES
 from gloam.support.defaults import LEAST_SIZE, LEAST_TILE, check_size
 
 _LONGEST_SIDE = 8192
@@ -21,10 +22,10 @@ STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=LEAST_SIZE, le=_LONGEST_SIDE)]
 
-BackboneName = Literal[
-    "dinov2-small", "dinov2-base", "resnet50", "resnet101", "resnet152", "resnext50-32x4d",
-    "resnext101-32x4d", "resnext101-64x4d",
-]  # fmt: skip
+if TYPE_CHECKING:
+    BackboneName = str
+else:
+    BackboneName = Literal[*BACKBONES]
 
 # For each cascade stage: the IoU that makes a RoI positive, its weight in the loss, and the units of
 # its dx, dy, dw and dh.

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from gloam.model.backbones import build_backbone
+from gloam.model.backbones import BACKBONES
 from gloam.model.cascade import Cascade
 from gloam.model.config import LossConfig, ModelConfig
+from gloam.model.ops.roi_align import PoolerMaker, RoiPooler
 from gloam.model.proposals import ProposalNetwork
 from gloam.model.pyramid import Pyramid
 from gloam.model.roi_features import RoiFeatures
@@ -28,11 +29,12 @@ class HTC(nn.Module):
         self.config, self.classes = config, tuple(classes)
         for name, values in (("mean", config.pixel_mean), ("std", config.pixel_std)):
             self.register_buffer(name, torch.tensor(values, device="cpu"), persistent=False)
-        self.backbone = build_backbone(config)
+        self.backbone = BACKBONES[config.backbone].build(config.feature_dropout, config.windowed)
         self.strides = (*self.backbone.strides, 2 * self.backbone.strides[-1])
         self.semantic_stride = self.strides[FUSION_LEVEL]
         self.pyramid = Pyramid(self.backbone.channels, config.channels)
         self.rpn = ProposalNetwork(config, self.strides, len(classes))
+        self.pooler: PoolerMaker = RoiPooler
         self.cascade = Cascade(config, len(classes))
         self.semantic: SemanticBranch | None = None
         if config.semantic_branch:
@@ -59,12 +61,14 @@ class HTC(nn.Module):
     def find_boxes(self, images: Images, least_score: float | None = None) -> tuple[RoiFeatures, Predictions]:
         config = self.config
         levels = self._levels(images)
-        proposals = self.rpn.propose(
-            self.rpn(levels), images.sizes, config.proposals_per_level, config.proposals
-        )
+        scored = self.rpn(levels)
+        proposals = self.rpn.propose(scored, images.sizes, config.proposals_per_level, config.proposals)
         features = self._roi_features(levels, self.semantic(levels) if self.semantic else None)
         least_score = config.least_score if least_score is None else least_score
-        return features, self.cascade.detect(features, proposals, images.sizes, least_score)
+        found = self.cascade.detect(features, proposals, images.sizes, least_score)
+        # An overflow leaves no proposals. It must show in the scores, and not pass for an empty picture.
+        fault = 0 * torch.stack([level.logits.sum((1, 2)) for level in scored]).sum(0)
+        return features, found._replace(scores=found.scores + fault[:, None])
 
     def losses(self, images: Images, targets: Targets, config: LossConfig) -> dict[str, Tensor]:
         """Named scalars, already weighted: the total is their plain sum."""
@@ -118,4 +122,4 @@ class HTC(nn.Module):
         embedding = None
         if self.semantic and semantic_hidden is not None:
             embedding = self.semantic.embed(semantic_hidden)
-        return RoiFeatures(levels, self.strides, self.config.finest_roi, embedding)
+        return RoiFeatures(levels, self.strides, self.config.finest_roi, embedding, self.pooler)

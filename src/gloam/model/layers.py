@@ -1,71 +1,26 @@
 """Small layers that several parts use."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gloam.model.convolution import Conv
-from gloam.model.ops import fused
 from gloam.model.ops.chance import uniform
-from gloam.model.settling import Settling, as_multiplied
+
+Init = Literal["relu", "linear"] | float  # Kaiming before a ReLU, Xavier when linear, or normal with this std
 
 
-class Linear(Settling, nn.Linear):
-    def forward(
-        self, features: Tensor, activation: fused.Activation = "none", *, add: Tensor | None = None
-    ) -> Tensor:
-        """The product, then either an activation or a sum."""
-
-        def weight(settled: bool) -> Tensor:
-            if not settled:
-                return self.weight
-            return fused.laid_out(self.weight) if fused.suits(features) else as_multiplied(self.weight)
-
-        return dense(features, self.derived(weight, features), self.bias, activation, add)
+def conv(inputs: int, outputs: int, kernel: int, init: Init = "relu") -> nn.Conv2d:
+    """One that keeps the size."""
+    return initialised(nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2), init)
 
 
-def dense(
-    features: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    activation: fused.Activation,
-    add: Tensor | None = None,
-) -> Tensor:
-    if not torch.is_grad_enabled() and fused.suits(features):
-        return fused.linear(features, weight, bias, activation, add)
-    result = F.linear(features, weight, bias)
-    if add is not None:
-        return add + result
-    return result.relu_() if activation == "relu" else F.gelu(result) if activation == "gelu" else result
+def linear(inputs: int, outputs: int, init: Init) -> nn.Linear:
+    return initialised(nn.Linear(inputs, outputs), init)
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """(B, T, heads, C) each, and the result."""
-    if fused.ATTENDS_FASTER and not torch.is_grad_enabled() and fused.suits(query):
-        return fused.attention(query, key, value)
-    query, key, value = (one.transpose(1, 2) for one in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
-
-
-def conv(inputs: int, outputs: int, kernel: int, init: Literal["relu", "linear"] | float = "relu") -> Conv:
-    """Kaiming before a ReLU, Xavier when linear, or normal with a given std."""
-    layer = Conv(inputs, outputs, kernel)
-    initialise(layer, init)
-    return layer
-
-
-def linear(inputs: int, outputs: int, init: Literal["relu", "linear"] | float) -> Linear:
-    layer = Linear(inputs, outputs)
-    initialise(layer, init)
-    return layer
-
-
-def initialise(
-    layer: nn.Conv2d | nn.ConvTranspose2d | nn.Linear, init: Literal["relu", "linear"] | float
-) -> None:
+def initialised[Layer: (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)](layer: Layer, init: Init) -> Layer:
     if init == "relu":
         nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
     elif init == "linear":
@@ -74,19 +29,17 @@ def initialise(
         nn.init.normal_(layer.weight, std=init)
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
+    return layer
 
 
 class FirstConv(nn.Conv2d):
-    def forward(self, pixels: Tensor) -> Tensor:
-        with whole_pixels(pixels):
-            return super().forward(pixels)
-
-
-def whole_pixels(pixels: Tensor) -> AbstractContextManager[object]:
     """No mixed precision: in 16 bits, a 12-bit camera's darkest levels would merge on their way in."""
-    kind = pixels.device.type
-    mixed = kind != "meta" and torch.is_autocast_enabled(kind)
-    return torch.autocast(kind, enabled=False) if mixed else nullcontext()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        kind = pixels.device.type
+        mixed = kind != "meta" and torch.is_autocast_enabled(kind)
+        with torch.autocast(kind, enabled=False) if mixed else nullcontext():
+            return super().forward(pixels)
 
 
 class ConvStack(nn.ModuleList):
@@ -97,7 +50,7 @@ class ConvStack(nn.ModuleList):
 
     def forward(self, features: Tensor) -> Tensor:
         for layer in self:
-            features = layer(features, relu=True)
+            features = layer(features).relu_()
         return features
 
 

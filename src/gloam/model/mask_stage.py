@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gloam.model.layers import ConvStack, conv, dense, initialise
+from gloam.model.layers import ConvStack, conv, initialised
 from gloam.model.ops.roi_align import roi_align
 from gloam.model.structures import Term
 
@@ -17,26 +17,21 @@ class MaskStage(nn.Module):
         super().__init__()
         self.inflow = None if first else conv(channels, inputs, 1)
         self.convs = ConvStack(inputs, channels, convs)
-        self.upsample = nn.ConvTranspose2d(channels, channels, 2, stride=2)
-        initialise(self.upsample, "relu")
+        self.upsample = initialised(nn.ConvTranspose2d(channels, channels, 2, stride=2), "relu")
         self.logits = conv(channels, classes, 1)
 
     def forward(self, pooled: Tensor, previous: Tensor | None) -> Tensor:
         """(N, inputs, 14, 14) and the previous stage's result -> (N, channels, 14, 14)"""
         if self.inflow is not None:
-            pooled = pooled + self.inflow(previous, relu=True)
+            pooled = pooled + self.inflow(previous).relu_()
         return self.convs(pooled)
 
     def mask_logits(self, hidden: Tensor, labels: Tensor) -> Tensor:
         """(N, 28, 28) for each RoI's own class."""
-        assert self.upsample.bias is not None
         assert self.logits.bias is not None
-        # The transposed convolution is one product that gives each cell its four quarters.
-        weight, bias = self.upsample.weight.permute(2, 3, 1, 0).flatten(0, 2), self.upsample.bias.repeat(4)
-        quarters = dense(hidden.permute(0, 2, 3, 1), weight, bias, "relu")
-        cells = quarters.view(-1, BINS * BINS * 4, hidden.shape[1])
-        logits = (cells @ self.logits.weight[labels, :, 0]).float() + self.logits.bias[labels, None, None]
-        return logits.view(-1, BINS, BINS, 2, 2).transpose(2, 3).reshape(-1, MASK_SIZE, MASK_SIZE)
+        cells = self.upsample(hidden).relu_().flatten(2).mT  # (N, 28 * 28, channels)
+        logits = cells @ self.logits.weight[labels, :, 0].to(cells.dtype)
+        return (logits.float() + self.logits.bias[labels, None, None]).view(-1, MASK_SIZE, MASK_SIZE)
 
 
 def mask_loss(logits: Tensor, boxes: Tensor, bitmaps: Tensor, rows: Tensor, valid: Tensor) -> Term:

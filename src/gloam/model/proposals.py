@@ -53,7 +53,7 @@ class ProposalNetwork(nn.Module):
     def forward(self, levels: Sequence[Tensor]) -> list[AnchorScores]:
         scored = []
         for features, stride in zip(levels, self.strides, strict=True):
-            hidden = self.hidden(features, relu=True)
+            hidden = self.hidden(features).relu_()
             logits, deltas = (
                 layer(hidden).permute(0, 2, 3, 1).reshape(hidden.shape[0], -1, count).float()
                 for layer, count in ((self.objectness, self.groups), (self.deltas, 4))

@@ -19,7 +19,7 @@ class Pyramid(nn.Module):
         merged: Tensor | None = None
         levels: list[Tensor] = []
         for index in reversed(range(len(maps))):
-            above = None if merged is None else F.interpolate(merged, maps[index].shape[2:])
-            merged = self.laterals[index](maps[index], add=above)
+            lateral = self.laterals[index](maps[index])
+            merged = lateral if merged is None else lateral.add_(F.interpolate(merged, lateral.shape[2:]))
             levels.insert(0, self.outputs[index](merged))
         return [*levels, levels[-1][..., ::2, ::2]]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from gloam.model.ops.roi_align import RoiPooler
+from gloam.model.ops.roi_align import PoolerMaker
 from gloam.model.semantic import FUSION_LEVEL
 
 _SEMANTIC_BINS = 14
@@ -14,13 +14,16 @@ class RoiFeatures:
     """The pyramid level that suits a RoI's size, plus the semantic embedding under it."""
 
     def __init__(
-        self, levels: Sequence[Tensor], strides: Sequence[int], finest_roi: float, semantic: Tensor | None
+        self,
+        levels: Sequence[Tensor],
+        strides: Sequence[int],
+        finest_roi: float,
+        semantic: Tensor | None,
+        pooler: PoolerMaker,
     ) -> None:
         # The coarsest level serves only the proposals and the semantic branch.
-        self._pyramid = RoiPooler(levels[:-1], strides[:-1], finest_roi)
-        self._semantic = (
-            None if semantic is None else RoiPooler([semantic], [strides[FUSION_LEVEL]], finest_roi)
-        )
+        self._pyramid = pooler(levels[:-1], strides[:-1], finest_roi)
+        self._semantic = None if semantic is None else pooler([semantic], [strides[FUSION_LEVEL]], finest_roi)
 
     def __call__(self, boxes: Tensor, image: Tensor, size: int) -> Tensor:
         """(N, 4) boxes of (N,) images -> (N, C, size, size)"""

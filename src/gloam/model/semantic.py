@@ -28,17 +28,17 @@ class SemanticBranch(nn.Module):
         def resized(features: Tensor) -> Tensor:
             return F.interpolate(features, size, mode="bilinear", align_corners=True)
 
-        fused = self.laterals[FUSION_LEVEL](levels[FUSION_LEVEL], relu=True)
+        fused = self.laterals[FUSION_LEVEL](levels[FUSION_LEVEL]).relu_()
         # Resizing and a 1x1 convolution commute, so the convolution runs at whichever size is smaller.
         for index, (lateral, features) in enumerate(zip(self.laterals, levels, strict=True)):
             if index < FUSION_LEVEL:
-                fused = fused + lateral(resized(features), relu=True)
+                fused = fused + lateral(resized(features)).relu_()
             elif index > FUSION_LEVEL:
                 fused = fused + resized(lateral(features)).relu_()
         return self.convs(fused)
 
     def embed(self, hidden: Tensor) -> Tensor:
-        return self.embedding(hidden, relu=True)
+        return self.embedding(hidden).relu_()
 
     def loss(self, hidden: Tensor, targets: Targets) -> Term:
         """Unlabelled pixels add nothing to the sum but still count in the mean, as published."""

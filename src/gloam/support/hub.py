@@ -3,42 +3,98 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
 from gloam.support.console import log
 from gloam.support.errors import GloamError
+from gloam.support.files import sha256
+
+_WEIGHTS = "model.safetensors"
 
 
-def pretrained_file(repository: str, name: str = "model.safetensors") -> Path:
-    if folder := os.environ.get("GLOAM_PRETRAINED"):
-        supplied = Path(folder, repository, name)
-        if supplied.is_file():
-            return supplied
+class Published(NamedTuple):
+    """A repository's weights, as they were at one commit."""
 
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    repository: str
+    commit: str = "main"
+    sha256: str | None = None
 
-    if isinstance(cached := try_to_load_from_cache(repository, name), str):
-        return Path(cached)
-    log.info("Downloading %s of %s", name, repository)
-    try:
-        return Path(hf_hub_download(repository, name))
-    except Exception as error:  # the hub client lets its HTTP library's own errors through
+
+def pretrained_file(repository: str, name: str = _WEIGHTS, commit: str = "main") -> Path:
+    return (
+        _supplied(repository, name) or _cached(repository, name, commit) or _fetched(repository, name, commit)
+    )
+
+
+def checked_weights(published: Published) -> tuple[Path, str]:
+    """The file and its SHA-256. A damaged download is fetched again, once; a user's own file is trusted."""
+    repository, commit, expected = published
+    path = pretrained_file(repository, commit=commit)
+    checksum = sha256(path)
+
+    def is_sound() -> bool:
+        return checksum == expected if expected else _opens(path)
+
+    if _supplied(repository, _WEIGHTS) or is_sound():
+        return path, checksum
+    log.warning("%s is damaged", path)
+    path = _fetched(repository, _WEIGHTS, commit, again=True)
+    checksum = sha256(path)
+    if not is_sound():
         raise GloamError(
-            f"Cannot download {name} from https://huggingface.co/{repository} ({type(error).__name__}). "
-            f"Connect to the internet, or save it as FOLDER/{repository}/{name} and set "
-            "GLOAM_PRETRAINED=FOLDER."
-        ) from error
+            f"{repository} arrived damaged twice, so something on the network may be changing it. "
+            f"Download it elsewhere, then {_by_hand(repository, _WEIGHTS)}"
+        )
+    return path, checksum
 
 
-def load_pretrained(repository: str, load: Callable[[dict[str, Tensor]], object]) -> None:
-    """Hands a repository's tensors to `load`, and explains a file that does not fit."""
-    path = pretrained_file(repository)
+def load_pretrained(published: Published, load: Callable[[dict[str, Tensor]], object]) -> None:
+    """Hands the tensors to `load`, and explains a file that does not fit."""
+    path, _ = checked_weights(published)
     try:
         load(load_file(path))
     except (SafetensorError, KeyError, RuntimeError) as error:
         raise GloamError(
-            f"{path} does not hold the weights of {repository}. Delete it and try again."
+            f"{path} does not hold the weights of {published.repository}. Replace it, or delete it."
         ) from error
+
+
+def _supplied(repository: str, name: str) -> Path | None:
+    folder = os.environ.get("GLOAM_PRETRAINED")
+    return path if folder and (path := Path(folder, repository, name)).is_file() else None
+
+
+def _cached(repository: str, name: str, commit: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(repository, name, revision=commit)
+    return Path(path) if isinstance(path, str) else None
+
+
+def _fetched(repository: str, name: str, commit: str, again: bool = False) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    log.info("Downloading %s of %s", name, repository)
+    try:
+        return Path(hf_hub_download(repository, name, revision=commit, force_download=again))
+    except Exception as error:  # the hub client lets its HTTP library's own errors through
+        raise GloamError(
+            f"Cannot download {name} from https://huggingface.co/{repository} ({type(error).__name__}). "
+            f"Connect to the internet, or {_by_hand(repository, name)}"
+        ) from error
+
+
+def _by_hand(repository: str, name: str) -> str:
+    return f"save it as FOLDER/{repository}/{name} and set GLOAM_PRETRAINED=FOLDER."
+
+
+def _opens(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt"):
+            return True
+    except SafetensorError:
+        return False

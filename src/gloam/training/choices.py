@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from gloam.data.dataset import words
-from gloam.model.backbones.dino import WIDTHS
+from gloam.model.backbones import BACKBONES
 from gloam.model.config import ModelConfig
 from gloam.support.console import log, some_of
 from gloam.support.defaults import MaskSource, Tile
@@ -40,7 +40,7 @@ class Choices:
             raise GloamError(
                 f"There is no mask source '{self.masks}'. Choose from {', '.join(get_args(MaskSource))}."
             )
-        name = self.preset or ("fast" if init is None or init.backbone in WIDTHS else "paper")
+        name = self.preset or ("fast" if init is None or BACKBONES[init.backbone].transformer else "paper")
         plan = named_preset(name)
         if init is not None:  # the preset then gives only the way to train
             plan = replace(plan, model=init, recipe=plan.recipe.for_fine_tuning())

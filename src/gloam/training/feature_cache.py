@@ -15,7 +15,6 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from gloam.detectors.batching import stack
-from gloam.model.backbones.dino import FROZEN_STRIDE
 from gloam.model.htc import HTC
 from gloam.model.structures import Images, to_device
 from gloam.support.console import log
@@ -115,9 +114,9 @@ def features_alone(model: HTC, picture: np.ndarray, dtype: torch.dtype) -> Tenso
         return model.frozen_features(to_device(stack([picture]), device))[0].permute(1, 2, 0).float()
 
 
-def with_features(images: Images, features: Sequence[Tensor]) -> Images:
+def with_features(images: Images, features: Sequence[Tensor], stride: int) -> Images:
     """Pads each picture's (h, w, C) features as far as its pixels are."""
-    height, width = (side // FROZEN_STRIDE for side in images.pixels.shape[2:])
+    height, width = (side // stride for side in images.pixels.shape[2:])
     batch = features[0].new_zeros(len(features), height, width, features[0].shape[2])
     for slot, entry in zip(batch, features, strict=True):
         slot[: entry.shape[0], : entry.shape[1]] = entry

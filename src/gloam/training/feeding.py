@@ -9,8 +9,8 @@ import numpy as np
 from gloam.data.dataset import Dataset
 from gloam.data.pixels import Loader, loaders
 from gloam.detectors.batching import stack
+from gloam.detectors.speedups import for_inference
 from gloam.media.images import read_image
-from gloam.model.backbones.dino import DinoBackbone
 from gloam.model.htc import HTC
 from gloam.model.structures import Images
 from gloam.support.console import log, progress
@@ -26,8 +26,10 @@ from gloam.training.views import View, whole_views
 
 class Feeder:
     def __init__(self, model: HTC, recipe: Recipe, team: Team = ALONE, accumulate: int = 1) -> None:
+        model = for_inference(model)  # only its frozen part is run here
         self._model, self._recipe, self._team, self._accumulate = model, recipe, team, accumulate
-        self._frozen = isinstance(model.backbone, DinoBackbone) and not recipe.trunk_rate
+        self._stride = model.backbone.frozen_stride
+        self._frozen = model.backbone.record.transformer and not recipe.trunk_rate
         # A ResNet's frozen part is cheap, and an accelerator outruns the disk.
         pays = self._frozen and recipe.cache_features and model.device.type == "cpu"
         self._cache = FeatureCache(model, recipe.dtype_on(model.device), team.size) if pays else None
@@ -64,7 +66,8 @@ class Feeder:
     def scoring_batch(self, pictures: Sequence[np.ndarray]) -> Images:
         if self._cache is None:
             return stack(pictures)
-        return with_features(stack(pictures), [self._cache.features(one, exact=True) for one in pictures])
+        features = [self._cache.features(one, exact=True) for one in pictures]
+        return with_features(stack(pictures), features, self._stride)
 
     def _own(self, views: Sequence[View]) -> Sequence[int]:
         return self._team.share(range(len(views))) or [0]
@@ -103,4 +106,4 @@ class Feeder:
                 features.append(self._cache.features(picture, False, keep=not (view.weather or view.collage)))
             else:
                 features.append(features_alone(self._model, picture, dtype))
-        return part._replace(images=with_features(part.images, features))
+        return part._replace(images=with_features(part.images, features, self._stride))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gloam.model.backbones.dino import DinoBackbone
+from gloam.detectors.speedups import for_training
 from gloam.model.config import LossConfig
 from gloam.model.htc import HTC
 from gloam.model.ops.chance import drawing
@@ -30,17 +30,17 @@ class Optimizer:
         self, model: HTC, recipe: Recipe, loss: LossConfig, team: Team = ALONE, teacher: HTC | None = None
     ) -> None:
         reuse_freed_memory()
-        self.model, self._recipe, self._loss, self._team, self._teacher = model, recipe, loss, team, teacher
+        self.model, self._recipe, self._loss, self._team = model, recipe, loss, team
         sizes = _thawed(model, recipe)
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self._step_sizes = {name: sizes[weight] for name, weight in self._weights.items() if weight in sizes}
         self._dtype = recipe.dtype_on(model.device)
         self.scaler = torch.GradScaler(model.device.type, enabled=self._dtype == torch.float16)
         self._inner = self._new_inner()
-        for one in filter(None, (model, teacher)):
-            if recipe.compile and isinstance(one.backbone, DinoBackbone):
-                for block in one.backbone.trunk.blocks:
-                    block.compile(dynamic=True)
+        self._network, self._teacher = for_training(model), teacher and for_training(teacher)
+        for one in filter(None, (self._network, self._teacher)) if recipe.compile else ():
+            for block in one.backbone.repeated_blocks():
+                block.compile(dynamic=True)
 
     def _new_inner(self) -> torch.optim.Optimizer:
         sgd, decay = self._recipe.optimizer == "sgd", self._recipe.weight_decay
@@ -104,7 +104,7 @@ class Optimizer:
         device = self.model.device
         images, targets = to_device(part.images, device), to_device(part.targets, device)
         with drawing(seed, part.first, part.batch), precision(device, self._dtype):
-            terms = self.model.train().loss_terms(images, targets, self._loss, self._teacher)
+            terms = self._network.train().loss_terms(images, targets, self._loss, self._teacher)
         totals, counts = (torch.stack(column) * part.counts for column in zip(*terms.values(), strict=True))
         return list(terms), totals, counts
 
@@ -144,9 +144,9 @@ class Optimizer:
 
 def _thawed(model: HTC, recipe: Recipe) -> dict[Tensor, float]:
     """Frees the trunk if the recipe says so, and returns its weights' shares of the learning rate."""
-    if not (recipe.trunk_rate and isinstance(model.backbone, DinoBackbone)):
+    if not recipe.trunk_rate:
         return {}
-    sizes = model.backbone.trunk.step_sizes(recipe.trunk_decay)
+    sizes = model.backbone.step_sizes(recipe.trunk_decay)
     # To the nearest third of an octave, since each distinct rate costs the optimiser a call.
     return {
         weight.requires_grad_(): recipe.trunk_rate * 2 ** (round(3 * math.log2(size)) / 3)

@@ -29,7 +29,7 @@ def first_model(config: ModelConfig, classes: Sequence[str], source: HTC | None,
         for name, tensor in teacher.state_dict().items():
             if name in own and own[name].shape == tensor.shape:
                 own[name].copy_(tensor)
-    load_pretrained(model.backbone.repository, model.backbone.load_pretrained)
+    load_pretrained(model.backbone.record.weights, model.backbone.load_pretrained)
     return model
 
 

@@ -1,9 +1,7 @@
 """The model file: safetensors, with the configuration and class names as JSON in its header."""
 
 import hashlib
-import json
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,20 +10,18 @@ from safetensors import SafetensorError
 from safetensors.torch import safe_open, save_file
 from torch import Tensor
 
-from gloam.model.backbones.dino import DinoBackbone
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
 from gloam.support.defaults import HEADER_KEY, MODEL_NAME
 from gloam.support.errors import GloamError
-from gloam.support.files import PathLike, check_version, replacing, scratch_folder
+from gloam.support.files import PathLike, replacing, scratch_folder
+from gloam.weights.header import Header, read_header
 from gloam.weights.locating import exported_file
 from gloam.weights.packaged import models, packaged
 from gloam.weights.packing import pack, unpack
-from gloam.weights.trunk import published_checksum, published_trunk
+from gloam.weights.trunk import published_trunk
 
-FORMAT_VERSION = 2
 _EXTRA = "extra."
-_TRUNK = "trunk_sha256"
 _HEAD_STEP = 1 / 12
 
 
@@ -39,31 +35,24 @@ def save_model(
     model: HTC, path: Path, notes: Mapping[str, Any], extras: Mapping[str, Tensor] | None = None
 ) -> None:
     tensors = model.state_dict() | {_EXTRA + name: tensor for name, tensor in (extras or {}).items()}
-    _write(path, model, tensors, {"notes": notes})
+    _write(path, tensors, Header(model.config, model.classes, notes))
 
 
 def save_thin_model(model: HTC, path: Path, notes: Mapping[str, Any], trunk_step: float = 0.25) -> None:
     """Only what training changed, rounded as `pack` does it. Loading fetches the published DINOv2 again."""
-    if not isinstance(model.backbone, DinoBackbone):
+    if not model.backbone.record.transformer:
         raise GloamError("Only a model on DINOv2 can be stored without its backbone.")
-    checksum = published_checksum(model.backbone.repository)
-    tensors = pack(
-        model.state_dict(), published_trunk(model.backbone.repository, checksum), _HEAD_STEP, trunk_step
-    )
-    _write(path, model, tensors, {"notes": notes, _TRUNK: checksum})
+    trunk, checksum = published_trunk(model.backbone)
+    tensors = pack(model.state_dict(), trunk, _HEAD_STEP, trunk_step)
+    _write(path, tensors, Header(model.config, model.classes, notes, checksum))
 
 
-def header_text(model: HTC, entries: Mapping[str, Any]) -> str:
-    header = {"format_version": FORMAT_VERSION, "config": asdict(model.config), "classes": model.classes}
-    return json.dumps(header | dict(entries))
-
-
-def _write(path: Path, model: HTC, tensors: Mapping[str, Tensor], entries: Mapping[str, Any]) -> None:
+def _write(path: Path, tensors: Mapping[str, Tensor], header: Header) -> None:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     # safetensors makes a scratch file of its own, which a kill must leave where `remove_scratch` finds it.
     with replacing(path, durable=True) as scratch, scratch_folder(path.parent) as folder:
         try:
-            save_file(plain, folder / MODEL_NAME, {HEADER_KEY: header_text(model, entries)})
+            save_file(plain, folder / MODEL_NAME, {HEADER_KEY: header.text()})
             (folder / MODEL_NAME).replace(scratch)
         except SafetensorError as error:
             raise GloamError(f"Cannot write {path} ({error}). Free some disk space.") from error
@@ -82,26 +71,20 @@ def load_model(source: PathLike | None, remedy: str | None = None) -> StoredMode
         )
     try:
         with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})[HEADER_KEY])
-            check_version(path, header["format_version"], FORMAT_VERSION)
+            header = read_header(path, (file.metadata() or {})[HEADER_KEY])
             # Copied out of the memory map, so that the file may be replaced while the model is in use.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         extras = {
             name.removeprefix(_EXTRA): tensors.pop(name) for name in list(tensors) if name.startswith(_EXTRA)
         }
-        if not all(isinstance(name, str) for name in header["classes"]):
-            raise TypeError("a class name is not text")
         # It would not fail, but only find less or nothing. A sum is the quickest way to look.
         if not all(tensor.sum(dtype=torch.float32).isfinite() for tensor in tensors.values()):
             raise ValueError("a weight is not finite")
-        config = ModelConfig(**header["config"])
-        if _TRUNK in header:
-            blank = blank_model(config, header["classes"])
-            tensors = unpack(
-                tensors, published_trunk(blank.backbone.repository, header[_TRUNK]), blank.state_dict()
-            )
-        model = assemble(config, header["classes"], tensors)
-        return StoredModel(model, header["notes"], extras)
+        model = blank_model(header.config, header.classes)
+        if header.trunk_sha256:
+            trunk, _ = published_trunk(model.backbone, header.trunk_sha256)
+            tensors = unpack(tensors, trunk, model.state_dict())
+        return StoredModel(filled(model, tensors), dict(header.notes), extras)
     except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError) as error:
         remedy = remedy or (
             "If it is an MMDetection checkpoint, convert it with 'gloam import'."
@@ -118,14 +101,14 @@ def weights_digest(model: HTC) -> str:
     return digest.hexdigest()[:12]
 
 
-def blank_model(config: ModelConfig, classes: list[str]) -> HTC:
+def blank_model(config: ModelConfig, classes: Sequence[str]) -> HTC:
     """Shapes only: no memory is taken and no random number drawn."""
     with torch.device("meta"):
         return HTC(config, classes)
 
 
-def assemble(config: ModelConfig, classes: list[str], weights: Mapping[str, Tensor]) -> HTC:
-    model = blank_model(config, classes)
+def filled(model: HTC, weights: Mapping[str, Tensor]) -> HTC:
+    """A blank `model`, with `weights` as its own."""
     widened = {name: value.float() if value.is_floating_point() else value for name, value in weights.items()}
     model.load_state_dict(widened, assign=True)
     return model.eval()

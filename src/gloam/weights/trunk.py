@@ -1,24 +1,20 @@
-"""The published DINOv2 that a thin model file leaves out."""
+"""The published trunk that a thin model file leaves out."""
 
 from safetensors.torch import load_file
 from torch import Tensor
 
-from gloam.model.backbones.vit import from_published
+from gloam.model.backbones.base import Backbone
 from gloam.support.errors import GloamError
-from gloam.support.files import sha256
-from gloam.support.hub import pretrained_file
+from gloam.support.hub import checked_weights
 
 
-def published_checksum(repository: str) -> str:
-    return sha256(pretrained_file(repository))
-
-
-def published_trunk(repository: str, checksum: str) -> dict[str, Tensor]:
-    """Under the model's own names. What was trained from one trunk gives nonsense on any other."""
-    path = pretrained_file(repository)
-    if sha256(path) != checksum:
+def published_trunk(backbone: Backbone, needed: str | None = None) -> tuple[dict[str, Tensor], str]:
+    """Under the model's own names, and its SHA-256. What was trained on one trunk is nonsense on another."""
+    path, checksum = checked_weights(backbone.record.weights)
+    if needed not in (None, checksum):
         raise GloamError(
-            f"{path} is not the {repository} that this model needs (SHA-256 {checksum}). "
-            "Delete it and try again, or supply that file through GLOAM_PRETRAINED."
+            f"{path} is not the {backbone.record.weights.repository} that this model needs (SHA-256 "
+            f"{needed}). Supply that file through GLOAM_PRETRAINED."
         )
-    return {f"backbone.trunk.{name}": value for name, value in from_published(load_file(path)).items()}
+    state = backbone.trunk_state(load_file(path))
+    return {f"backbone.trunk.{name}": value for name, value in state.items()}, checksum

@@ -1,6 +1,5 @@
 """Running an exported model through ONNX Runtime or OpenVINO, on the CPU."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from gloam.model.config import ModelConfig
 from gloam.model.structures import Predictions
 from gloam.support.defaults import HEADER_KEY
 from gloam.support.errors import GloamError
 from gloam.support.extras import library
-from gloam.support.files import check_version, sha256
-from gloam.weights.model_file import FORMAT_VERSION
+from gloam.support.files import sha256
+from gloam.weights.header import read_header
 
 INPUT = "image"
 OUTPUTS = ("boxes", "scores", "labels", "masks")
@@ -31,11 +29,9 @@ class ExportedEngine:
         self._weights = file.with_suffix(".bin") if is_xml else file
         try:
             self._graph, text = _openvino(file) if is_xml else _onnx_runtime(file)
-            header = json.loads(text)
-            check_version(file, header["format_version"], FORMAT_VERSION)
-            self.config = replace(ModelConfig(**header["config"]), mask_heads=header["masks"])
-            self.classes: tuple[str, ...] = tuple(header["classes"])
-            self.notes: dict[str, Any] = header["notes"]
+            header = read_header(file, text)
+            self.config = replace(header.config, mask_heads=bool(header.masks))
+            self.classes, self.notes = header.classes, header.notes
         except GloamError:
             raise
         except Exception as error:  # each runtime has a family of errors of its own

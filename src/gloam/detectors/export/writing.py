@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from gloam.detectors.export.quantising import calibration_pictures, quantised
-from gloam.model.backbones.dino import WIDTHS
 from gloam.support.console import log
 from gloam.support.defaults import HEADER_KEY, XML_NAME
 from gloam.support.errors import GloamError
 from gloam.support.extras import library
 from gloam.support.files import PathLike, check_empty, new_file, new_folder, replacing, scratch_folder
-from gloam.weights.model_file import header_text, load_model
+from gloam.weights.header import Header
+from gloam.weights.model_file import load_model
 
 _LIBRARIES = {"onnx": ["onnx", "onnxscript"], "openvino": ["onnx", "onnxscript", "openvino"]}
 
@@ -41,7 +41,7 @@ def export(
     log.info("Tracing the model")
     notes.pop("progress", None)  # a run's history, if this is its last.safetensors
     metadata = {
-        HEADER_KEY: header_text(network, {"notes": notes, "masks": masks}),
+        HEADER_KEY: Header(network.config, network.classes, notes, masks=masks).text(),
         "classes": json.dumps(network.classes),
     }
     graph = onnx_graph(network, masks, metadata).SerializeToString()
@@ -51,7 +51,7 @@ def export(
         return path
     converted = library("openvino").Core().read_model(graph)
     if pictures is not None:
-        converted = quantised(converted, pictures, transformer=network.config.backbone in WIDTHS)
+        converted = quantised(converted, pictures, network.backbone.record.transformer)
     for key, text in metadata.items():
         converted.set_rt_info(text, key)
     _save_openvino(converted, path)

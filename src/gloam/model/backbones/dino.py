@@ -4,30 +4,32 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gloam.model.backbones.base import Backbone, Record
 from gloam.model.backbones.vit import PATCH, VisionTransformer, from_published
-from gloam.model.convolution import Conv
 from gloam.model.layers import ChannelDropout, FirstConv, PixelNorm
 
-WIDTHS = {"dinov2-small": 384, "dinov2-base": 768}
 _TAPS = (5, 9, 12)
-FROZEN_STRIDE = 16
 _COARSE, _FINE = 192, 64
 
 
-class DinoBackbone(nn.Module):
+class DinoBackbone(Backbone):
     channels = (2 * _FINE, _COARSE, _COARSE)
     strides = (8, 16, 32)
+    frozen_stride = 16
+    trunk: VisionTransformer
 
-    def __init__(self, name: str, dropout: float, windowed: bool) -> None:
+    def __init__(self, record: Record[int], dropout: float, windowed: bool) -> None:
         super().__init__()
-        self.repository = f"facebook/{name}"
-        self.trunk = VisionTransformer(WIDTHS[name], _TAPS, windowed).requires_grad_(False)
+        self.record, width = record, record.shape
+        self.trunk = VisionTransformer(width, _TAPS, windowed).requires_grad_(False)
         self.project = nn.Sequential(
             ChannelDropout(dropout),  # frozen features never vary, so the heads would memorise them
-            nn.Conv2d(len(_TAPS) * WIDTHS[name], _COARSE, 1),
+            nn.Conv2d(len(_TAPS) * width, _COARSE, 1),
             PixelNorm(_COARSE),
         )
-        self.context = nn.Sequential(Conv(_COARSE, _COARSE, 3), nn.GELU(), nn.Conv2d(_COARSE, _COARSE, 1))
+        self.context = nn.Sequential(
+            nn.Conv2d(_COARSE, _COARSE, 3, padding=1), nn.GELU(), nn.Conv2d(_COARSE, _COARSE, 1)
+        )
         self.finer = nn.Sequential(nn.Conv2d(_COARSE, 4 * _FINE, 1), nn.PixelShuffle(2), nn.GELU())
         self.coarser = nn.Sequential(nn.Conv2d(_COARSE, _COARSE, 2, stride=2), nn.GELU())
         self.stem = nn.Sequential(
@@ -35,16 +37,22 @@ class DinoBackbone(nn.Module):
             PixelNorm(_FINE // 2),
             nn.Conv2d(_FINE // 2, _FINE, 3, stride=2, padding=1),
             nn.ReLU(inplace=True),
-            Conv(_FINE, _FINE, 3),
+            nn.Conv2d(_FINE, _FINE, 3, padding=1),
             PixelNorm(_FINE),
         )
 
-    def load_pretrained(self, weights: dict[str, Tensor]) -> None:
-        self.trunk.load_state_dict(from_published(weights))
+    def trunk_state(self, published: dict[str, Tensor]) -> dict[str, Tensor]:
+        return from_published(published)
+
+    def step_sizes(self, decay: float) -> dict[Tensor, float]:
+        return self.trunk.step_sizes(decay)
+
+    def repeated_blocks(self) -> list[nn.Module]:
+        return list(self.trunk.blocks)
 
     def frozen_features(self, images: Tensor) -> Tensor:
         """(B, 3, H, W) -> (B, 3 * width, H / 16, W / 16). Shrinking by 14/16 gives patches a stride of 16."""
-        size = [side // FROZEN_STRIDE * PATCH for side in images.shape[2:]]
+        size = [side // self.frozen_stride * PATCH for side in images.shape[2:]]
         return self.trunk(F.interpolate(images, size, mode="bilinear"))
 
     def forward(self, images: Tensor, frozen: Tensor) -> list[Tensor]:

@@ -4,28 +4,32 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gloam.model.layers import FirstConv, Linear, attend
+from gloam.model.layers import FirstConv
 
 PATCH = 14
-_HEAD_WIDTH, _DEPTH, _TRAINED_GRID = 64, 12, 37
+HEAD_WIDTH, _DEPTH, _TRAINED_GRID = 64, 12, 37
 _GLOBAL_EVERY = 3  # blocks, where the others attend within windows
 _USUAL_SPREAD = 0.015  # of the published weights, before layer scales are folded into them
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm1 = nn.LayerNorm(width, eps=1e-6)
-        self.qkv = Linear(width, 3 * width)
-        self.mix = Linear(width, width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.mix = nn.Linear(width, width)
         self.norm2 = nn.LayerNorm(width, eps=1e-6)
-        self.fc1 = Linear(width, 4 * width)
-        self.fc2 = Linear(4 * width, width)
+        self.fc1 = nn.Linear(width, 4 * width)
+        self.fc2 = nn.Linear(4 * width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        attended = attend(*self.qkv(self.norm1(tokens)).unflatten(2, (3, -1, _HEAD_WIDTH)).unbind(2))
-        tokens = self.mix(attended.flatten(2), add=tokens)
-        return self.fc2(self.fc1(self.norm2(tokens), "gelu"), add=tokens)
+        """(B, T, width) -> the same"""
+        query, key, value = (
+            self.qkv(self.norm1(tokens)).unflatten(2, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
+        )
+        attended = F.scaled_dot_product_attention(query, key, value)  # (B, heads, T, HEAD_WIDTH)
+        tokens = tokens + self.mix(attended.transpose(1, 2).flatten(2))
+        return tokens + self.fc2(F.gelu(self.fc1(self.norm2(tokens))))
 
 
 class VisionTransformer(nn.Module):
@@ -36,7 +40,7 @@ class VisionTransformer(nn.Module):
         self.patches = FirstConv(3, width, PATCH, PATCH)
         self.class_token = nn.Parameter(torch.zeros(1, 1, width))
         self.positions = nn.Parameter(torch.zeros(1, width, _TRAINED_GRID, _TRAINED_GRID))
-        self.blocks = nn.ModuleList(_Block(width) for _ in range(_DEPTH))
+        self.blocks = nn.ModuleList(Block(width) for _ in range(_DEPTH))
         self.norm = nn.LayerNorm(width, eps=1e-6)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -1,42 +1,28 @@
 """RoIAlign over a pyramid: average pooling, half-pixel aligned, ceil(bin size) samples an axis."""
 
-import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from gloam.model.ops.boxes import area
-from gloam.model.ops.shapes import may_compact
-
-_WIDEST_ROW = 160 * 128  # columns times channels; past this, matrix products would hold too much
 
 
 def roi_align(features: Tensor, rois: Tensor, size: int, stride: int) -> Tensor:
     """torchvision's, for (N, 5) rows of an image's index and a box."""
-    from torchvision import ops  # takes seconds to import, and detection on a CPU does without it
+    from torchvision import ops  # takes seconds to import, and accelerated detection does without it
 
     return ops.roi_align(features, rois, size, 1 / stride, 0, aligned=True)
 
 
 class RoiPooler:
-    """One batch's feature maps, laid out once for all the stages that pool from them."""
+    """One batch's (B, C, H, W) feature maps, laid out once for all the stages that pool from them."""
 
     def __init__(self, maps: Sequence[Tensor], strides: Sequence[int], finest_roi: float) -> None:
         self._strides, self._finest_roi = strides, finest_roi
-        self._maps = list(maps)  # (B, C, H, W) each
-        self._atlas: Tensor | None = None
-        if may_compact(maps[0]):
-            self._cells = torch.cat([level.float().permute(0, 2, 3, 1).flatten(0, 2) for level in maps])
-            self._maps = [level.to("meta") for level in self._maps]  # only their shapes are needed now
-        elif torch.compiler.is_exporting() or maps[0].shape[1] * maps[0].shape[3] > _WIDEST_ROW:
-            self._maps = [level.float().contiguous() for level in self._maps]
-        else:
-            width = -(-maps[0].shape[3] // 8) * 8  # which the matrix units want
-            rows = [F.pad(level.permute(0, 2, 3, 1), (0, 0, 0, width - level.shape[3])) for level in maps]
-            self._atlas = torch.cat(rows, 1)  # (B, all levels' rows, width, C)
+        self._maps = self._laid_out(maps)
 
     def __call__(self, boxes: Tensor, image: Tensor, size: int, subdivide: int = 1) -> Tensor:
         """(N, 4) boxes of (N,) images -> (N, C, size, size), channels last.
@@ -44,12 +30,14 @@ class RoiPooler:
         Each bin is the mean of `subdivide` x `subdivide` finer bins.
         """
         level = (area(boxes).sqrt() / self._finest_roi + 1e-6).log2().floor().clamp(0, len(self._maps) - 1)
-        if may_compact(boxes):
-            return self._weighted_sums(boxes, image, level.long(), size, subdivide)
-        if self._atlas is not None:
-            return self._products(self._atlas, boxes, level.long(), size, subdivide)
+        return self._pooled(boxes, image, level.long(), size, subdivide)
+
+    def _laid_out(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        return [level.float().contiguous() for level in maps]
+
+    def _pooled(self, boxes: Tensor, image: Tensor, level: Tensor, size: int, subdivide: int) -> Tensor:
         pool = self._onnx if torch.compiler.is_exporting() else self._torchvision
-        pooled = pool(boxes, image, level.long(), size * subdivide)
+        pooled = pool(boxes, image, level, size * subdivide)
         pooled = F.avg_pool2d(pooled, subdivide) if subdivide > 1 else pooled
         return pooled.contiguous(memory_format=torch.channels_last)
 
@@ -66,143 +54,5 @@ class RoiPooler:
 
         return onnx_forms.pool(self._maps, self._strides, boxes, level, size)
 
-    def _products(self, atlas: Tensor, boxes: Tensor, level: Tensor, size: int, subdivide: int) -> Tensor:
-        """One matrix product down the levels' rows, and one across. Each image has equally many boxes."""
-        batch, rows, width, channels = atlas.shape
 
-        def of_level(values: Iterable[int]) -> Tensor:
-            # Python numbers, since making a tensor of them would copy from the host on every call.
-            return torch.stack([(level == index) * value for index, value in enumerate(values)]).sum(0)
-
-        heights, widths = (of_level(one.shape[axis] for one in self._maps) for axis in (2, 3))
-        tops = of_level(itertools.accumulate((one.shape[2] for one in self._maps[:-1]), initial=0))
-        strides = of_level(self._strides)
-        x1, y1, x2, y2 = (boxes / strides[:, None] - 0.5).unbind(1)
-        tallest, widest = self._maps[0].shape[2:]
-        down = _dense_weights(y1, y2, heights, size, subdivide, tallest, rows, tops).to(atlas.dtype)
-        across = _dense_weights(x1, x2, widths, size, subdivide, widest, width, 0 * tops).to(atlas.dtype)
-        bands = down.view(batch, -1, rows) @ atlas.flatten(2)  # (B, R * size, width * C)
-        return (across[:, None] @ bands.view(-1, size, width, channels)).permute(0, 3, 1, 2)
-
-    def _weighted_sums(
-        self, boxes: Tensor, image: Tensor, level: Tensor, size: int, subdivide: int
-    ) -> Tensor:
-        """A bin is a weighted sum of whole cells, which `embedding_bag` computes on every core."""
-        batch = len(self._maps[0])
-        heights, widths = torch.tensor([features.shape[2:] for features in self._maps]).unbind(1)
-        counts = batch * heights * widths
-        height, width = heights[level], widths[level]
-        origin = (counts.cumsum(0) - counts)[level] + image * height * width
-        x1, y1, x2, y2 = (boxes / torch.tensor(self._strides)[level, None] - 0.5).unbind(1)
-        rows = _axis_taps(y1, y2, height, size, subdivide)
-        columns = _axis_taps(x1, x2, width, size, subdivide)
-        row_starts = (rows.cells * width[:, None, None] + origin[:, None, None]).int()
-        column_cells = columns.cells.int()
-
-        # RoIs that need equally many taps share a call, so one long thin box does not slow the rest.
-        bags = []
-        kinds = rows.needed << 16 | columns.needed
-        for kind in kinds.unique().tolist():
-            members, down, across = (kinds == kind).nonzero()[:, 0], kind >> 16, kind & 0xFFFF
-            cells = row_starts[members, :, None, :down, None] + column_cells[members, None, :, None, :across]
-            weights = (
-                rows.weights[members, :, None, :down, None] * columns.weights[members, None, :, None, :across]
-            )
-            bags.append(_Bags(members, cells.reshape(-1, down * across), weights.reshape(-1, down * across)))
-        return _SumBags.apply(self._cells, bags, len(boxes), size).permute(0, 3, 1, 2)
-
-
-class _Taps(NamedTuple):
-    cells: Tensor  # (N, bins, K) consecutive cells along one axis
-    weights: Tensor  # (N, bins, K)
-    needed: Tensor  # (N,) how many of the K each RoI needs
-
-
-def _samples(
-    start: Tensor, end: Tensor, extent: Tensor, bins: int, subdivide: int, longest: int | None = None
-) -> tuple[Tensor, Tensor]:
-    """Where each bin samples one axis, and each sample's share of the bin: (N, bins, most samples) each.
-
-    Bilinear sampling is separable, so each axis has its own. `longest` bounds the spans, to fix the shape.
-    """
-    samples = ((end - start) / (bins * subdivide)).ceil() * subdivide
-    most = max([1, *samples.unique().tolist()]) if longest is None else longest // bins + subdivide
-    steps, places = (torch.arange(count, dtype=start.dtype, device=start.device) for count in (most, bins))
-    start, span, extent, samples = (value[:, None, None] for value in (start, end - start, extent, samples))
-    at = start + span / bins * (places[:, None] + (steps + 0.5) / samples.clamp(min=1))
-    used = steps < samples
-    share = (used & (at >= -1) & (at <= extent)) / samples.clamp(min=1)
-    return torch.where(used, at, at[..., :1]).clamp(min=0).minimum(extent - 1), share
-
-
-def _dense_weights(
-    start: Tensor,
-    end: Tensor,
-    extent: Tensor,
-    bins: int,
-    subdivide: int,
-    longest: int,
-    cells: int,
-    first: Tensor,
-) -> Tensor:
-    """(N, bins, cells) for boxes within a level that begins at cell `first` of the axis."""
-    at, share = _samples(start, end, extent, bins, subdivide, longest)
-    below = at.long() + first[:, None, None]
-    weights = at.new_zeros(len(at), bins, cells).scatter_add_(2, below, share * (1 - at.frac()))
-    return weights.scatter_add_(2, (below + 1).clamp(max=cells - 1), share * at.frac())
-
-
-def _axis_taps(start: Tensor, end: Tensor, extent: Tensor, bins: int, subdivide: int) -> _Taps:
-    at, share = _samples(start, end, extent, bins, subdivide)
-    below = at.floor()
-    first = below[..., :1]
-    offset = (below - first).long()
-    count = offset.amax((1, 2)) + 2
-    count = torch.where(count > 6, (count + 3) // 4 * 4, count)  # fewer kinds among the rare long boxes
-    weights = at.new_zeros(len(at), bins, max([2, *count.unique().tolist()]))
-    weights.scatter_add_(2, offset, share * (1 - (at - below))).scatter_add_(
-        2, offset + 1, share * (at - below)
-    )
-    return _Taps(
-        (first.long() + torch.arange(weights.shape[2])).minimum(extent[:, None, None] - 1), weights, count
-    )
-
-
-class _Bags(NamedTuple):
-    rois: Tensor  # (n,)
-    cells: Tensor  # (n * size * size, taps)
-    weights: Tensor  # (n * size * size, taps)
-
-
-class _SumBags(torch.autograd.Function):
-    """The gradient is the same sum read the other way, which beats `embedding_bag`'s own backward."""
-
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, bags: list[_Bags], count: int, size: int) -> Tensor:
-        ctx.bags, ctx.table_shape = bags, table.shape
-        table = table.detach()
-        pooled = table.new_empty(count, size, size, table.shape[1])
-        for rois, cells, weights in bags:
-            sums = F.embedding_bag(cells, table, per_sample_weights=weights, mode="sum")
-            pooled.index_copy_(0, rois, sums.view(-1, *pooled.shape[1:]))
-        return pooled
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        if not ctx.bags:
-            return gradient.new_zeros(ctx.table_shape), None, None, None
-        bins = torch.arange(gradient.shape[:3].numel(), dtype=torch.int32).view(len(gradient), -1)
-        readers = torch.cat([bins[bag.rois].view(-1, 1).expand_as(bag.cells).flatten() for bag in ctx.bags])
-        weights = torch.cat([bag.weights.flatten() for bag in ctx.bags])
-        cells, order = torch.cat([bag.cells.flatten() for bag in ctx.bags]).sort(stable=True)
-        starts = torch.searchsorted(
-            cells, torch.arange(ctx.table_shape[0], dtype=torch.int32), out_int32=True
-        )
-        summed = F.embedding_bag(
-            readers.index_select(0, order),
-            gradient.flatten(0, 2).contiguous(),
-            starts,
-            per_sample_weights=weights.index_select(0, order),
-            mode="sum",
-        )
-        return summed, None, None, None
+type PoolerMaker = Callable[[Sequence[Tensor], Sequence[int], float], RoiPooler]

@@ -16,7 +16,7 @@ from gloam.weights.mmdet.checkpoint import read_checkpoint
 from gloam.weights.mmdet.config_text import lookup, parse_config
 from gloam.weights.mmdet.settings import Unsupported, model_settings
 from gloam.weights.mmdet.tensors import architecture, renamed
-from gloam.weights.model_file import assemble, blank_model, save_model
+from gloam.weights.model_file import blank_model, filled, save_model
 
 
 def import_mmdet(checkpoint: PathLike, out: PathLike, *, classes: Sequence[str] | None = None) -> Path:
@@ -73,4 +73,4 @@ def _filled(config: ModelConfig, classes: list[str], weights: dict[str, Tensor])
         needed, found = (tuple(side[name].shape) if name in side else "none" for side in (expected, weights))
         if needed != found:
             raise Unsupported(f"a tensor of shape {found} where gloam's {name} needs {needed}")
-    return assemble(config, classes, weights)
+    return filled(blank_model(config, classes), weights)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gloam.model.backbones.resnet import VARIANTS
+from gloam.model.backbones import BACKBONES
 from gloam.model.box_stage import BINS
 from gloam.weights.mmdet.settings import Unsupported
 
@@ -79,7 +79,7 @@ def architecture(weights: Mapping[str, Tensor]) -> tuple[dict[str, Any], int]:
     groups = width // weights["backbone.trunk.layer1.0.conv2.weight"].shape[1]
     blocks = tuple(count(rf"backbone\.trunk\.layer{layer}\.\d+\.conv3") for layer in range(1, 5))
     shape = (blocks, groups, width // groups)
-    backbone = next((name for name, variant in VARIANTS.items() if variant[:3] == shape), None)
+    backbone = next((name for name, record in BACKBONES.items() if record.shape == shape), None)
     if backbone is None:
         raise Unsupported(f"a backbone of {blocks} bottleneck blocks in {groups} groups of {width // groups}")
     if (stages := count(r"cascade\.box_stages\.\d\.logits")) != 3:

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gloam.model.ops import fused
+from gloam.acceleration import onednn
 
 _OUT, _IN = 4, 6
 _POINTS = _IN * _IN
@@ -43,7 +43,9 @@ class Convolution:
         self._bias = 0 if bias is None else bias
         kernels = torch.tensor(_KERNEL) @ weight.permute(2, 3, 0, 1).reshape(9, -1)
         # The 36 products as the groups of one 1x1 convolution, which oneDNN runs a fifth faster than `bmm`.
-        self._products = fused.Convolution(kernels.view(-1, inputs, 1, 1), None, 1, 0, _POINTS)
+        self._products = onednn.Convolution(
+            kernels.view(-1, inputs, 1, 1), None, onednn.Geometry(groups=_POINTS)
+        )
 
     def __call__(self, features: Tensor, add: Tensor | None, relu: bool) -> Tensor:
         """(B, inputs, H, W) -> (B, outputs, H, W)"""
