@@ -1,3 +1,5 @@
+import hashlib
+
 import numpy as np
 import pytest
 from pycocotools import mask as coco_mask
@@ -7,8 +9,20 @@ import gloam
 from gloam import GloamError
 from gloam.data.coco.writing import write_labels
 from gloam.data.formats import open_dataset
+from gloam.data.leaks import partition
+from gloam.data.training_splits import for_training
 from gloam.support import rle
-from tests.support import coco_content, noise, real_data, save_coco, save_image, save_json
+from tests.support import (
+    coco_content,
+    noise,
+    real_data,
+    save_coco,
+    save_image,
+    save_json,
+    save_text,
+    save_video,
+    voc_xml,
+)
 
 
 def objects(dataset):
@@ -213,3 +227,79 @@ def test_a_path_from_another_computer_is_found_by_its_end(tmp_path, folder):
         image["file_name"] = folder + image["file_name"]
     dataset = open_dataset(save_json(tmp_path / "result.json", content))
     assert [one.path for one in dataset.samples] == [tmp_path / f"images/{n}.png" for n in (0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("rotation", "box"),
+    [
+        (90, [95, 10, 10, 80]),
+        ("270.0", [95, 10, 10, 80]),
+        (180, [60, 45, 80, 10]),
+        (-30, [62.859, 25.670, 74.282, 48.660]),
+        ("left", [60, 45, 80, 10]),
+    ],
+)
+def test_cvats_turned_box_is_read_as_drawn(tmp_path, rotation, box):
+    content = coco_content(1)
+    content["images"][0] |= {"width": 200, "height": 100}
+    save_image(tmp_path / "0.png", noise(200, 100))
+    turned = {"bbox": [60, 45, 80, 10], "attributes": {"occluded": False, "rotation": rotation}}
+    content["annotations"][0] |= turned | {"segmentation": []}
+    content["annotations"][1] |= turned | {"segmentation": [[60, 50, 100, 45, 140, 55]]}
+    plain, masked = open_dataset(save_coco(tmp_path / "a.json", content)).samples[0].instances
+    assert plain.xywh == pytest.approx(box, abs=1e-3)
+    assert masked.xywh == [60, 45, 80, 10]
+
+
+@pytest.mark.parametrize("box", [[0, 0, 0, 0], [10, 10, 0, 20], [30, 30, -5, 10], [90, 0, 10, 10]])
+def test_an_empty_box_is_no_object_in_a_score_and_is_named(tmp_path, notes, box):
+    content = coco_content()
+    results = save_json(tmp_path / "r.json", [one | {"score": 0.9} for one in content["annotations"]])
+    content["annotations"].append({"image_id": 1, "category_id": 17, "bbox": box})
+    labels = save_coco(tmp_path / "labels.json", content)
+    assert gloam.evaluate(labels, detections=results)["ap"] == 1
+    assert "left out: 1.png" in notes.text
+    assert [problem["kind"] for problem in gloam.check(labels)["problems"]] == ["impossible box"]
+
+
+@pytest.mark.parametrize(
+    ("on_disk", "written"),
+    [("Night/IMG_1.JPG", "night/img_1.jpg"), ("cafe\u0301/e\u0301.png", "C:\\shots\\CAF\xc9\\\xe9.png")],
+)
+def test_a_name_in_another_case_or_unicode_form_is_found(tmp_path, on_disk, written):
+    image, content = save_image(tmp_path / "images" / on_disk), coco_content(1)
+    content["images"][0]["file_name"] = written
+    assert open_dataset(save_json(tmp_path / "a.json", content)).samples[0].path == image
+
+
+def test_a_name_that_fits_two_files_is_not_guessed_at(tmp_path):
+    if save_image(tmp_path / "ab.png").samefile(save_image(tmp_path / "AB.png")):
+        pytest.skip("this file system ignores letter case")
+    content = coco_content(1)
+    content["images"][0]["file_name"] = "AB.png"
+    assert open_dataset(save_json(tmp_path / "a.json", content)).samples[0].path.name == "AB.png"
+    content["images"][0]["file_name"] = "Ab.png"
+    with pytest.raises(GloamError, match=r"any of .*AB\.png, .*ab\.png"):
+        open_dataset(save_json(tmp_path / "a.json", content))
+
+
+@pytest.mark.parametrize("extra", [{}, {"sequence": "clip.mp4"}], ids=["plain", "as 0.2.0 wrote it"])
+def test_clips_of_one_name_are_sequences_of_their_own(tmp_path, extra):
+    content = coco_content()
+    for camera, image in enumerate(content["images"]):
+        save_video(tmp_path / f"cam{camera}/clip.mp4", [noise(seed=camera)])
+        image |= {"file_name": f"cam{camera}/clip.mp4#1", "path": f"cam{camera}/clip.mp4", "frame": 1} | extra
+    dataset = open_dataset(save_json(tmp_path / "a.json", content))
+    assert len({sample.video.sequence for sample in dataset.samples}) == 2
+    train, val, _ = for_training([dataset], 0)
+    assert (len(train.samples), len(val.samples)) == (1, 1)
+    listed_by_old_models = {hashlib.sha256(b"clip.mp4").hexdigest()[:16]}
+    assert len(partition(dataset, listed_by_old_models)[0].samples) == 2
+
+
+def test_a_stale_file_from_gloam_masks_does_not_hide_the_labels_that_it_came_from(tmp_path):
+    save_text(save_image(tmp_path / "a.png").with_suffix(".xml"), voc_xml())
+    write_labels(open_dataset(tmp_path), tmp_path / "masks.json")
+    for suffix in (".png", ".xml"):
+        (tmp_path / f"a{suffix}").rename(tmp_path / f"b{suffix}")
+    assert open_dataset(tmp_path).format == "VOC"

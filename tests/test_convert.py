@@ -1,4 +1,7 @@
+import os
+import sys
 from pathlib import Path
+from typing import get_type_hints
 
 import numpy as np
 import pytest
@@ -7,10 +10,22 @@ from pycocotools.coco import COCO
 
 import gloam
 from gloam import GloamError
-from gloam.data.formats import open_dataset
-from tests.support import coco_content, objects_of, real_data, save_coco, save_image, save_text, voc_xml
+from gloam.cli.data import convert
+from gloam.data.formats import WRITERS, open_dataset
+from gloam.data.training_splits import for_training
+from gloam.support import rle
+from tests.support import (
+    coco_content,
+    objects_of,
+    real_data,
+    save_coco,
+    save_image,
+    save_json,
+    save_text,
+    voc_xml,
+)
 
-FORMATS = ("coco", "yolo", "voc")
+FORMATS = sorted(WRITERS)
 
 
 def random_data(folder, seed):
@@ -50,7 +65,7 @@ def test_a_tour_of_the_formats_loses_no_box_image_class_or_split(tmp_path, seed)
         assert open_dataset(data).classes == source.classes
 
 
-@pytest.mark.parametrize("target", FORMATS)
+@pytest.mark.parametrize("target", ["coco", "yolo", "voc"])
 def test_other_tools_read_the_same_boxes(tmp_path, target):
     source = open_dataset(real_data("rtts"))
     out = gloam.convert(source.source, target, tmp_path / "out").folder
@@ -116,3 +131,87 @@ def test_no_name_leads_out_of_the_folder_and_nothing_is_overwritten(tmp_path):
         gloam.convert(data, "yolo", "deep/out")
     with pytest.raises(GloamError, match="inside"):
         gloam.convert("in", "yolo", "in/yolo")
+
+
+def test_the_command_offers_every_format_that_can_be_written():
+    options = get_type_hints(convert, include_extras=True)
+    assert sorted(options["to"].__metadata__[0].metavar.split("|")) == FORMATS
+
+
+def random_object(random):
+    """A box with fractions, and any kind of mask, which need not fill it."""
+    left, top, width, height = random.uniform(2, 28, 4).round(2).tolist()
+    polygons = [random.uniform(0, 60, 2 * random.integers(3, 7)).round(2).tolist() for _ in range(2)]
+    bitmap = rle.encode(random.random((9, 12)) < 0.6, *random.integers(0, 50, 2).tolist(), 80, 60)
+    mask = [None, polygons[:1], polygons, bitmap][random.integers(4)]
+    fitted = mask and random.random() < 0.5
+    return {
+        "image_id": int(random.integers(2)),
+        "category_id": int(random.choice([17, 3])),
+        "bbox": None if fitted else [left, top, width, height],
+        "segmentation": mask,
+        str(random.choice(["iscrowd", "difficult", "other"])): 1,
+    }
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("target", ["coco", "labelme", "cvat"])
+def test_masks_fractions_and_flags_survive_the_formats_that_hold_them(tmp_path, target, seed):
+    def everything(data):
+        return [
+            (one.label, np.round(one.box, 4).tolist(), one.crowd, one.difficult, sample.mask_of(one))
+            for sample in open_dataset(data).samples
+            for one in sample.instances
+        ]
+
+    random = np.random.default_rng(seed)
+    content = coco_content() | {"annotations": [random_object(random) for _ in range(20)]}
+    data = save_coco(tmp_path / "in/labels.json", content)
+    assert everything(gloam.convert(data, target, tmp_path / "out").folder) == everything(data)
+
+
+@pytest.mark.parametrize("polygon", [[5, 10, 35, 10, 35, 50, 5, 50], [5, 10, 35, 10, 20, 60]])
+def test_a_polygon_that_looks_like_another_kind_of_row_survives_yolo(tmp_path, polygon):
+    content = coco_content(1)
+    content["annotations"] = [
+        {"image_id": 0, "category_id": 3, "segmentation": [polygon], "bbox": [5, 10, 30, polygon[-1] - 10]}
+    ]
+    gloam.convert(save_coco(tmp_path / "in/labels.json", content), "yolo", "out")
+    (sample,) = open_dataset("out").samples
+    assert sample.mask_of(sample.instances[0]) == rle.from_coco([polygon], 80, 60)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such file names")
+@pytest.mark.parametrize("target", FORMATS)
+def test_names_that_no_text_file_can_hold_are_replaced_and_that_is_said(tmp_path, target):
+    content = coco_content()
+    content["images"][0] |= {"file_name": os.fsdecode(b"caf\xe9.png"), "split": "val"}
+    content["images"][1] |= {"file_name": "a\u2028b\uffff.png", "split": "train"}
+    content["categories"] = [{"id": 17, "name": "c\udce9t"}, {"id": 3, "name": "c\x01t"}]
+    conversion = gloam.convert(save_coco(tmp_path / "in/labels.json", content), target, "out")
+    dataset = open_dataset("out")
+    assert {(one.path.name, one.split) for one in dataset.samples} == {
+        ("caf_.png", "val"),
+        ("a_b_.png", "train"),
+    }
+    assert (dataset.classes, len(conversion.changes)) == (("c_t", "c_t-2"), 3)
+
+
+@pytest.mark.parametrize("target", ["labelme", "cvat"])
+def test_the_newer_formats_train_and_score_like_the_rest(tmp_path, target):
+    content = coco_content(3)
+    gloam.convert(save_coco(tmp_path / "in/labels.json", content), target, "out")
+    ours, theirs = (for_training([open_dataset(data)], 0) for data in ("out", "in"))
+    assert (objects_of(ours.train), objects_of(ours.val)) == (
+        objects_of(theirs.train),
+        objects_of(theirs.val),
+    )
+    found = [one | {"score": 0.9} for one in content["annotations"]]
+    assert (
+        gloam.evaluate("out", detections=save_json(tmp_path / "r.json", content | {"annotations": found}))[
+            "ap"
+        ]
+        == 1
+    )
+    with pytest.raises(GloamError, match="no ids"):
+        gloam.evaluate("out", detections=save_json(tmp_path / "r.json", found))

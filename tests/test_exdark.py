@@ -2,9 +2,10 @@ from collections import Counter
 
 import pytest
 
+import gloam
 from gloam import GloamError
 from gloam.data.formats import open_dataset
-from tests.support import real_data, save_image
+from tests.support import real_data, save_image, save_text
 
 LABELS = "% bbGt version=3\nCat 5 10 30 20 0 0 0 0 0 0 0\nPeople 1 2 3 4 0 0 0 0 0 0 0\n"
 LISTING = (
@@ -71,9 +72,19 @@ def test_an_image_without_labels_is_named_and_not_taken_for_background(tmp_path,
 
 @pytest.mark.parametrize(
     ("name", "splits", "boxes"),
-    [("exdark", {"train": 3000, "val": 600}, 12505), ("exdark-originals", {"train": 48}, 166)],
+    [("exdark", {"train": 2999, "val": 600}, 12505), ("exdark-originals", {"train": 48}, 166)],
 )
 def test_real_downloads(name, splits, boxes):
     samples = open_dataset(real_data(name)).samples
     assert Counter(sample.split for sample in samples) == splits
     assert sum(len(sample.instances) for sample in samples) == boxes
+
+
+@pytest.mark.parametrize("labels", ["% bbGt version=3\n", "", "\r\n"])
+def test_a_label_file_with_no_box_is_named_and_not_taken_for_background(tmp_path, notes, labels):
+    save_image(exdark(tmp_path) / "ExDark/Cat/2015_00008.jpg")
+    save_text(tmp_path / "ExDark_Annno/Cat/2015_00008.jpg.txt", labels)
+    assert [sample.id for sample in open_dataset(tmp_path).samples] == [7]
+    assert "2015_00008.jpg" in notes.text
+    (problem,) = gloam.check(tmp_path)["problems"]
+    assert "no box in" in problem["message"]

@@ -164,3 +164,69 @@ def test_a_plain_list_is_refused_since_the_labels_have_no_ids(tmp_path):
     found = [{"image_id": 1, "category_id": 1, "bbox": [5, 10, 30, 40], "score": 0.9}]
     with pytest.raises(GloamError, match="no ids"):
         gloam.evaluate(save_voc(tmp_path, {"val": ["a"]}), detections=save_json(tmp_path / "r.json", found))
+
+
+CVAT_SOURCE = (
+    "<source><database>Unknown</database><annotation>Unknown</annotation><image>Unknown</image></source>"
+)
+
+
+def boxes(folder):
+    return [one.box for sample in open_dataset(folder).samples for one in sample.instances]
+
+
+@pytest.mark.parametrize(
+    ("edges", "marks"),
+    [((0.0, 10.25, 35.5, 50.0), ""), ((0.0, 10.0, 35.0, 50.0), ""), ((5, 10, 35, 50), CVAT_SOURCE)],
+)
+def test_cvats_boxes_count_from_zero(tmp_path, edges, marks):
+    xml = voc_xml([("cat", *edges, 0)]).replace("<size>", f"{marks}<size>")
+    assert boxes(save_voc(tmp_path, {"train": ["a"]}, xml)) == [edges]
+
+
+def test_a_file_of_whole_numbers_counts_as_most_of_its_set_do(tmp_path):
+    fractions = voc_xml([("cat", 1.5, 2, 9, 9, 0)])
+    save_voc(tmp_path, {"train": ["a", "b", "c"]})
+    save_text(tmp_path / "Annotations/c.xml", fractions)
+    assert boxes(tmp_path)[1:] == [(5, 10, 35, 50), (1.5, 2, 9, 9)]
+    save_text(tmp_path / "Annotations/b.xml", fractions)
+    assert boxes(tmp_path)[0] == (6, 11, 35, 50)
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>",
+        "<robndbox><cx>40</cx><cy>30</cy><w>40</w><h>10</h><angle>1.570796327</angle></robndbox>",
+    ],
+)
+def test_a_turned_box_is_read_as_drawn(tmp_path, turn):
+    xml = voc_xml([("cat", 20, 25, 60, 35, 0)]).replace("</object>", f"{turn}</object>")
+    assert boxes(save_voc(tmp_path, {"train": ["a"]}, xml)) == [(35, 10, 45, 50)]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [("gb2312", "cat"), ("GBK", "猫"), ("shift_jis", "猫"), ("latin-1", "é"), ("utf-16", "猫")],
+)
+def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, encoding, name):
+    xml = f'<?xml version="1.0" encoding="{encoding}"?>' + voc_xml([(name, 6, 11, 35, 50, 0)])
+    (save_voc(tmp_path, {"train": ["a"]}) / "Annotations/a.xml").write_bytes(xml.encode(encoding))
+    assert open_dataset(tmp_path).classes == (name,)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("notes.yaml", "author: José"),
+        ("team.yml", "# déjà vu\nnames: [José]"),
+        ("template.yaml", "names: {{ names }} é: ["),
+        ("model.yaml", "nc: 80\nbackbone: []"),
+        ("data.yaml", "train: images/train\nnames: [cat]"),
+        ("project.xml", "<project>José"),
+    ],
+)
+def test_other_tools_files_are_passed_over_whatever_their_encoding(tmp_path, name, text):
+    (save_voc(tmp_path, {"train": ["a"]}) / name).write_bytes(text.encode("cp1252"))
+    assert boxes(tmp_path) == [(5, 10, 35, 50)]
+    assert gloam.check(tmp_path)["problems"] == []

@@ -208,3 +208,93 @@ def test_a_plain_list_names_images_by_their_stem_and_counts_classes_either_way(t
     assert gloam.evaluate(tmp_path, detections=save_json(tmp_path / "r.json", found))["ap"] == 1
     with pytest.raises(GloamError, match="from 0 or 1"):
         gloam.evaluate(tmp_path, detections=save_json(tmp_path / "r.json", [found[1 - first]]))
+
+
+DIAMOND = "1 0.25 0.25 0.4375 0.5 0.25 0.75 0.0625 0.5"
+TRIANGLE = "1 0.0625 0.25 0.4375 0.25 0.4375 0.75"
+PENTAGON = f"{TRIANGLE} 0.25 0.7 0.1 0.6"
+
+
+def shapes(folder):
+    return [(one.box, one.mask) for one in open_dataset(folder).samples[0].instances]
+
+
+@pytest.mark.parametrize(
+    "endings",
+    [["0.91 1"], ["0.91 2"], ["0.91 1", "0.5 317"], ["0.91 -1"], ["0.91 0", "0.4", ""], ["12 0.91"], ["7"]],
+)
+def test_a_score_and_a_track_id_are_no_corner(tmp_path, endings):
+    rows = "\n".join(f"{ROW.strip()} {ending}" for ending in endings)
+    assert shapes(save_yolo(tmp_path, rows)) == [(BOX, None)] * len(endings)
+
+
+@pytest.mark.parametrize("ending", ["", " 0.9", " 0.9 4"])
+def test_a_polygon_may_have_a_score_and_a_track_id_too(tmp_path, ending):
+    rows = f"{PENTAGON}{ending}\n{TRIANGLE}{ending}"
+    assert [(box, len(mask[0])) for box, mask in shapes(save_yolo(tmp_path, rows))] == [(BOX, 10), (BOX, 6)]
+
+
+def test_a_triangle_that_ends_on_an_edge_is_told_by_its_neighbours_or_the_doubt_is_named(tmp_path):
+    doubtful = "0 .5 .5 .2 .2 0.91 1"
+    assert shapes(save_yolo(tmp_path, f"{doubtful}\n{PENTAGON}"))[0][1] == [[40, 30, 16, 12, 72.8, 60]]
+    save_text(tmp_path / "labels/train/a.txt", doubtful)
+    with pytest.raises(GloamError, match=r"a\.txt, line 1: this could be a triangle, or a box"):
+        open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("ending", ["", " 0.9", " 0.9 1", " 0.9 25"])
+def test_oriented_boxes_are_boxes_without_masks(tmp_path, ending):
+    assert shapes(save_yolo(tmp_path, DIAMOND + ending)) == [(BOX, None)]
+
+
+@pytest.mark.parametrize("rows", [f"{DIAMOND}\n{PENTAGON}", "1 0.2 0.25 0.3 0.25 0.4375 0.75 0.0625 0.75"])
+def test_four_corners_are_a_mask_among_other_outlines_or_where_they_make_no_box(tmp_path, rows):
+    assert len(shapes(save_yolo(tmp_path, rows))[0][1][0]) == 8
+
+
+@pytest.mark.parametrize("points", [1, 2, 17])
+def test_keypoints_without_kpt_shape_are_never_taken_for_a_polygon(tmp_path, points):
+    with pytest.raises(GloamError, match="kpt_shape"):
+        open_dataset(save_yolo(tmp_path, ROW.strip() + " 0.3 0.4 2" * points))
+
+
+def test_a_polygon_that_has_lost_a_number_is_named(tmp_path):
+    with pytest.raises(GloamError, match="line 2: expected"):
+        open_dataset(save_yolo(tmp_path, f"{PENTAGON}\n{PENTAGON[:-4]}"))
+
+
+@pytest.mark.parametrize("path", ["/Users/me/project/data", "D:\\test\\Data", "../datasets/data"])
+def test_the_root_on_another_machine_is_found_by_its_tail(tmp_path, path):
+    (save_yolo(tmp_path / "data", layout="roboflow") / "data.yaml").unlink()
+    save_text(tmp_path / "data.yaml", f"path: {path}\ntrain: train/images\nval: val/images\n{NAMES}")
+    save_image(tmp_path / "plots/results.png")
+    audit = gloam.check(tmp_path)
+    assert (audit["images"], audit["boxes"], [*audit["by_split"]], audit["problems"]) == (
+        2,
+        2,
+        ["train", "val"],
+        [],
+    )
+
+
+def test_stray_plots_are_never_background(tmp_path):
+    save_image(save_yolo(tmp_path) / "plots/results.png")
+    save_text(tmp_path / "data.yaml", NAMES)
+    assert len(open_dataset(tmp_path).samples) == 2
+    save_text(tmp_path / "data.yaml", f"train: gone\n{NAMES}")
+    with pytest.raises(GloamError, match="no image with a label file"):
+        gloam.check(tmp_path)
+
+
+def test_a_count_of_classes_stands_in_for_their_names(tmp_path):
+    save_text(save_yolo(tmp_path) / "data.yaml", "train: images/train\nnc: 2")
+    assert open_dataset(tmp_path).classes == ("class_0", "class_1")
+    save_text(tmp_path / "labels/classes.txt", "cat\ndog")
+    assert open_dataset(tmp_path / "data.yaml").classes == ("cat", "dog")
+    with pytest.raises(GloamError, match="'nc' must be"):
+        open_dataset(save_text(tmp_path / "data.yaml", "train: images/train\nnc: 99999999999"))
+
+
+def test_a_list_may_spell_its_images_in_another_case(tmp_path):
+    save_text(save_yolo(tmp_path, layout="cvat") / "Train.txt", "Images/Train/A.JPG")
+    assert open_dataset(tmp_path).split("train").samples[0].name == "images/train/a.jpg"

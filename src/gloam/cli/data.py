@@ -31,7 +31,7 @@ def check(
 
 def convert(
     data: Data,
-    to: Annotated[str, typer.Option(metavar="coco|yolo|voc", help="The format to write.")],
+    to: Annotated[str, typer.Option(metavar="coco|yolo|voc|labelme|cvat", help="The format to write.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
     stride: Stride = 1,
 ) -> None:

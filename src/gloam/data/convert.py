@@ -2,38 +2,24 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from PIL import Image
 
-from gloam.data.coco import writing as coco
 from gloam.data.conditions import CONDITIONS_NAME, write_conditions
-from gloam.data.dataset import Dataset, Sample, image_folder
-from gloam.data.formats import open_with_warnings
+from gloam.data.dataset import Dataset, Sample
+from gloam.data.formats import WRITERS, Writer, open_with_warnings
 from gloam.data.pairing import plain
 from gloam.data.pixels import loaders
-from gloam.data.voc import writing as voc
-from gloam.data.yolo import writing as yolo
 from gloam.media.images import is_image, to_bytes
 from gloam.support.console import progress
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike, new_folder
 
-
-class _Target(NamedTuple):
-    image_folder: Callable[[str | None], str]  # for a split
-    write: Callable[[Dataset, Path], Iterator[tuple[int, str]]]  # yields how many things met which fate
-    holds_conditions: bool = False
-
-
-_TARGETS = {
-    "coco": _Target(image_folder, coco.write, holds_conditions=True),
-    "yolo": _Target(image_folder, yolo.write),
-    "voc": _Target(voc.image_folder, voc.write),
-}
+# What XML or a list of names cannot hold: control characters, line breaks, and bytes that were not UTF-8.
+_UNWRITABLE = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]"
 
 
 @dataclass(frozen=True)
@@ -45,16 +31,16 @@ class Conversion:
 
 
 def convert(data: PathLike, to: str, out: PathLike, *, stride: int = 1) -> Conversion:
-    """Copies `data` into the new folder `out` as coco, yolo or voc. It appears whole, or not at all."""
-    if (target := _TARGETS.get(to.lower())) is None:
-        raise GloamError(f"There is no format '{to}'. Choose from {', '.join(_TARGETS)}.")
+    """Copies `data` into the new folder `out` in the format `to`. It appears whole, or not at all."""
+    if (target := WRITERS.get(to.lower())) is None:
+        raise GloamError(f"There is no format '{to}'. Choose from {', '.join(WRITERS)}.")
     if Path(out).resolve().is_relative_to(Path(data).resolve()):
         raise GloamError(
             f"{out} is inside {data}, where it would be read as more labels. Choose another --out."
         )
     with new_folder(Path(out)) as folder:
         source, changes = open_with_warnings(data, need_images=True, stride=stride)
-        dataset = source.having(_copy_images(source, folder, target))
+        dataset = replace(source, classes=_plain_classes(source)).having(_copy_images(source, folder, target))
         changes += [f"{count} {fate}" for count, fate in target.write(dataset, folder) if count]
         if not target.holds_conditions and any(sample.conditions for sample in dataset.samples):
             write_conditions(dataset, folder / CONDITIONS_NAME)
@@ -64,16 +50,28 @@ def convert(data: PathLike, to: str, out: PathLike, *, stride: int = 1) -> Conve
     pairs = zip(source.samples, dataset.samples, strict=True)
     if renamed := sum(old.path.name != new.path.name for old, new in pairs if not old.video):
         changes.append(f"{renamed} images are renamed, so that each has a plain name of its own")
+    names = zip(source.classes, dataset.classes, strict=True)
+    changes += [
+        f"the class {old!a} becomes '{new}', which any file can hold" for old, new in names if old != new
+    ]
     boxes = sum(len(sample.instances) for sample in dataset.samples)
     return Conversion(Path(out), len(dataset.samples), boxes, changes)
 
 
-def _copy_images(dataset: Dataset, folder: Path, target: _Target) -> Iterator[Sample]:
+def _plain_classes(dataset: Dataset) -> tuple[str, ...]:
+    taken = dict.fromkeys(map(plain, dataset.classes), 1)
+    return tuple(
+        _unique(re.sub(_UNWRITABLE, "_", name), taken) if re.search(_UNWRITABLE, name) else name
+        for name in dataset.classes
+    )
+
+
+def _copy_images(dataset: Dataset, folder: Path, target: Writer) -> Iterator[Sample]:
     """Image files are copied byte for byte, and frames become JPEG files."""
     taken: dict[str, int] = {}
     for sample, load in zip(progress(dataset.samples, "Copying"), loaders(dataset.samples), strict=True):
         # The name comes from the file that was found, so no label file can steer it out of the folder.
-        stem = re.sub(r'^[\s.]+|\s+$|[\\"\x00-\x1f]', "_", sample.path.stem)
+        stem = re.sub(rf'^[\s.]+|\s+$|[\\"]|{_UNWRITABLE}', "_", sample.path.stem)
         stem = _unique(f"{stem}_{sample.frame:04}" if sample.video else stem, taken)
         suffix = sample.path.suffix if is_image(sample.path) else ".jpg"
         path = folder / target.image_folder(sample.split) / (stem + suffix)

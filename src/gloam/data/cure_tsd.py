@@ -2,15 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from gloam.data.dataset import Dataset, Id, Instance, Sample, Video, frame_name
+from gloam.data.entries import bad_line
+from gloam.data.geometry import bounds
 from gloam.data.pairing import by_stem
 from gloam.data.problems import Kind, Problems
+from gloam.data.source import Source, mentions
 from gloam.media.video import VideoHeader, is_video, read_video_header
 from gloam.support.console import progress
-from gloam.support.errors import GloamError
 from gloam.support.files import read_lines
 from gloam.support.threads import prefetch
 
@@ -39,11 +41,11 @@ _FRAMES_IN_ID = 100_000
 Frames = dict[int, tuple[Instance, ...]]
 
 
-def read(folder: Path, files: Sequence[Path], problems: Problems, stride: int) -> Dataset | None:
+def read(source: Source, problems: Problems) -> Dataset | None:
     """None if no file is named as CURE-TSD's are."""
-    texts = [file for file in files if _LABEL_NAME.fullmatch(file.name)]
-    clips = [file for file in files if is_video(file) and _VIDEO_STEM.fullmatch(file.stem)]
-    if not (clips or any(b"framenumber" in file.read_bytes().lower() for file in texts)):
+    texts = [file for file in source.files if _LABEL_NAME.fullmatch(file.name)]
+    clips = [file for file in source.files if _VIDEO_STEM.fullmatch(file.stem) and is_video(file)]
+    if not (clips or any(mentions(file, b"framenumber") for file in texts)):
         return None
     label_files, videos = by_stem(texts), by_stem(clips)
     labels: dict[str, Frames] = {}
@@ -65,14 +67,14 @@ def read(folder: Path, files: Sequence[Path], problems: Problems, stride: int) -
             problems.unlabelled(path, f"no label file {sequence}.txt")
         elif header and sequence in labels:
             lengths[sequence] = max(header.frames, lengths.get(sequence, 0))
-            samples += _samples(path, header, labels[sequence], stride)
+            samples += _samples(path, header, labels[sequence], source.stride)
     for sequence, frames in labels.items():
         file, length = label_files[sequence], lengths.get(sequence, 0)
         beyond = sum(len(instances) for number, instances in frames.items() if number > length)
         if beyond or not length:
             lack = f"goes on past its video's {length} frames" if length else f"has no video {sequence}_*.mp4"
             problems.add(Kind.ORPHAN_LABELS, file, f"{file} {lack}. Download the sequence's videos.", beyond)
-    return Dataset(folder, CLASSES, tuple(samples), FORMAT)
+    return Dataset(source.path, CLASSES, tuple(samples), FORMAT)
 
 
 def _samples(path: Path, header: VideoHeader, frames: Frames, stride: int) -> Iterator[Sample]:
@@ -107,11 +109,8 @@ def _read_labels(file: Path) -> Frames:
             frame, sign, *corners = (int(field.removesuffix(".0")) for field in fields)
             if len(corners) != 8 or frame < 1:
                 raise ValueError
-            xs, ys = corners[::2], corners[1::2]
-            frames[frame].append(Instance((min(xs), min(ys), max(xs), max(ys)), _CATEGORIES[sign]))
+            frames[frame].append(Instance(bounds(corners), _CATEGORIES[sign]))
         except (ValueError, KeyError) as error:
-            raise GloamError(
-                f"{file}, line {number}: expected a frame (from 1), a sign (1-14) and four corners' x and y, "
-                f"found '{line[:80]}'. Correct the line."
-            ) from error
+            fault = "expected a frame (from 1), a sign (1-14) and four corners' x and y"
+            raise bad_line(file, number, line, fault) from error
     return {frame: tuple(instances) for frame, instances in frames.items()}

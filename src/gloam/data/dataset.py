@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from gloam.data.problems import Kind, Problems
 from gloam.media.orientation import Box
@@ -60,14 +60,6 @@ def splits_by_folder(files: Sequence[Path]) -> list[str | None]:
     return loose if not any(exact) and len(set(loose) - {None}) > 1 else exact
 
 
-def tails(written: str) -> list[str]:
-    """Where a path from another machine may lead below a folder here, the longest first."""
-    parts = [part for part in PurePosixPath(written).parts if part not in ("/", "..")]
-    # A tail that has lost the split's name could lead to another split's images.
-    last = max((index for index, part in enumerate(parts) if split_name(part)), default=len(parts) - 1)
-    return ["/".join(parts[start:]) for start in range(last + 1)]
-
-
 def most_guarded(splits: Collection[str], file: Path, problems: Problems) -> str | None:
     """Of the splits that list one image, the one that training must keep furthest from."""
     kept = next((split for split in ("test", "val", "train") if split in splits), None)
@@ -78,7 +70,7 @@ def most_guarded(splits: Collection[str], file: Path, problems: Problems) -> str
 
 
 def image_folder(split: str | None) -> str:
-    """Where converted COCO and YOLO data keep a split's images."""
+    """Where most converted data keeps a split's images."""
     return f"images/{split or UNSPLIT}"
 
 
@@ -117,7 +109,7 @@ class Instance:
 @dataclass(frozen=True)
 class Video:
     path: Path
-    sequence: str  # shared by every video of the same scene
+    scene: str = ""  # shared by videos that show the same one
 
     @cached_property
     def digest(self) -> bytes:
@@ -126,8 +118,22 @@ class Video:
             return hashlib.sha256(b"%d " % self.path.stat().st_size + file.read(2**20)).digest()
 
     @cached_property
+    def sequence(self) -> str:
+        """Never from the file's name, since every camera has its clip.mp4."""
+        return self.scene or self.digest.hex()[:16]
+
+    @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.sequence.encode()).hexdigest()[:16]
+        return _short_hash(self.sequence)
+
+    @cached_property
+    def former_fingerprint(self) -> str:
+        """What a model file from 0.2.0 or before lists it as."""
+        return _short_hash(self.scene or self.path.name)
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -171,6 +177,11 @@ class Sample:
         """Short enough for a model file to list all its training images. A sequence's frames share one."""
         return self.video.fingerprint if self.video else self.digest[:16]
 
+    @property
+    def labels(self) -> set[int]:
+        """Of the objects that training can learn from."""
+        return {one.label for one in self.instances if not one.ignored and self.visible_box(one)}
+
     def overhang(self, instance: Instance) -> float:
         """How far the box reaches past the image, in pixels."""
         x1, y1, x2, y2 = instance.box
@@ -181,6 +192,13 @@ class Sample:
         x1, y1, x2, y2 = instance.box
         x1, y1, x2, y2 = max(x1, 0), max(y1, 0), min(x2, self.width), min(y2, self.height)
         return (x1, y1, x2, y2) if min(x2 - x1, y2 - y1) >= 1 else None
+
+    def is_object(self, instance: Instance) -> bool:
+        """Whether the box holds any of the image. Tools write [0, 0, 0, 0] for a slip, or for "nothing"."""
+        x1, y1, x2, y2 = instance.box
+        if self.width and self.height:  # unknown where detections are scored without the images
+            x1, y1, x2, y2 = max(x1, 0), max(y1, 0), min(x2, self.width), min(y2, self.height)
+        return x2 > x1 and y2 > y1
 
     def mask_of(self, instance: Instance) -> rle.Rle | None:
         """The instance's mask, unless it has none or an empty one."""
@@ -196,6 +214,8 @@ class Dataset:
     classes: tuple[str, ...]
     samples: tuple[Sample, ...]
     format: str = "COCO"
+    has_ids: bool = True  # of images and classes, which a plain list of detections could use
+    stand_in: bool = False  # written by gloam, so perhaps from other labels in the same folder
 
     @property
     def may_resplit(self) -> bool:

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gloam.data.dataset import Dataset, Id, Instance, Sample
+from gloam.data.entries import bad_line
 from gloam.data.pairing import bare_stem, by_stem
 from gloam.data.problems import Kind, Problems
 from gloam.data.sizes import stored_frame
+from gloam.data.source import Source
 from gloam.media.images import is_image
 from gloam.media.orientation import Header, upright_box
-from gloam.support.console import log
 from gloam.support.errors import GloamError
 from gloam.support.files import read_lines
-from gloam.support.listing import visible_files
 
 CLASSES = (
     *("Bicycle", "Boat", "Bottle", "Bus", "Car", "Cat"),
@@ -34,14 +34,11 @@ class _Listing(NamedTuple):
     conditions: dict[str, str]
 
 
-def recognises(path: Path) -> bool:
-    return path.is_dir() and any(
-        entry.name.lower().startswith("exdark_ann") and entry.is_dir() for entry in path.iterdir()
-    )
-
-
-def read(folder: Path, problems: Problems) -> Dataset:
-    files = visible_files(folder)
+def read(source: Source, problems: Problems) -> Dataset | None:
+    """None if the folder has no ExDark_Annno."""
+    folder, files = source.path, source.files
+    if not any(entry.name.lower().startswith("exdark_ann") for entry in folder.glob("*/")):
+        return None
     images = by_stem([path for path in files if is_image(path) and _in_class_folder(path)])
     labels = by_stem([path for path in files if path.suffix.lower() == ".txt" and _in_class_folder(path)])
     list_file = next((path for path in files if path.name.lower() == _LIST_NAME), None)
@@ -49,11 +46,6 @@ def read(folder: Path, problems: Problems) -> Dataset:
         # Without it, the official test images would be trained on.
         raise GloamError(f"{folder} has no {_LIST_NAME}, which gives ExDark's splits. Download it to there.")
     listings = _read_list(list_file)
-
-    def instances_of(stem: str, header: Header) -> tuple[Instance, ...]:
-        with problems.guard(Kind.UNREADABLE_LABELS, labels[stem]):
-            return _read_labels(labels[stem], header)
-        return ()
 
     for stem in sorted(labels.keys() - images.keys()):
         problems.orphan(labels[stem], len(_rows(labels[stem])))
@@ -64,14 +56,17 @@ def read(folder: Path, problems: Problems) -> Dataset:
             problems.unlabelled(path, f"no row in {_LIST_NAME}", len(_rows(labels[stem])))
     samples = []
     for stem, listing in listings.items():
-        if stem in images and stem in labels:
-            path, header = images[stem], stored_frame(images[stem], problems)
-            name = path.relative_to(folder).as_posix()
-            number = int(stem[5:]) if re.fullmatch(r"2015_\d+", stem) else stem
-            size = header.width, header.height
-            samples.append(
-                Sample(path, name, number, *size, instances_of(stem, header), _CATEGORIES, *listing)
-            )
+        if stem not in images or stem not in labels:
+            continue
+        path, header, instances = images[stem], stored_frame(images[stem], problems), None
+        with problems.guard(Kind.UNREADABLE_LABELS, labels[stem]):
+            instances = _read_labels(labels[stem], header)
+        if instances == ():  # every ExDark image shows an object, so this is no background
+            problems.unlabelled(path, f"no box in {labels[stem]}")
+            continue
+        name, size = path.relative_to(folder).as_posix(), (header.width, header.height)
+        number = int(stem[5:]) if re.fullmatch(r"2015_\d+", stem) else stem
+        samples.append(Sample(path, name, number, *size, instances or (), _CATEGORIES, *listing))
     return Dataset(folder, CLASSES, tuple(samples), "ExDark")
 
 
@@ -96,10 +91,8 @@ def _read_list(path: Path) -> dict[str, _Listing]:
             conditions = {"light": _LIGHTS[int(light)], "place": _PLACES[int(place)]}
             listing = _Listing(_SPLITS[int(split)], conditions)
         except (ValueError, KeyError) as error:
-            raise GloamError(
-                f"{path}, line {number}: expected a name, class, light (1-10), place (1-2) and split (1-3), "
-                f"found '{' '.join(fields)}'. Correct the line."
-            ) from error
+            fault = "expected a name, class, light (1-10), place (1-2) and split (1-3)"
+            raise bad_line(path, number, " ".join(fields), fault) from error
         if listings.setdefault(bare_stem(name), listing) != listing:
             raise GloamError(f"{path}, line {number}: {name} is listed twice, differently. Keep one row.")
     return listings
@@ -107,8 +100,6 @@ def _read_list(path: Path) -> dict[str, _Listing]:
 
 def _read_labels(path: Path, header: Header) -> tuple[Instance, ...]:
     instances = []
-    if not path.stat().st_size:
-        log.warning("%s is empty, without even its header: taking the image to have no objects", path)
     for number, fields in _rows(path):
         try:
             label = _LABELS[fields[0].lower()]
@@ -117,10 +108,8 @@ def _read_labels(path: Path, header: Header) -> tuple[Instance, ...]:
             if len(fields) not in (5, 12) or not math.isfinite(left + top + width + height):
                 raise ValueError
         except (ValueError, KeyError) as error:
-            raise GloamError(
-                f"{path}, line {number}: expected an ExDark class, left, top, width and height, then seven "
-                f"more fields or none; found '{' '.join(fields)}'. Correct the line."
-            ) from error
+            fault = "expected an ExDark class, left, top, width and height, then seven more fields or none"
+            raise bad_line(path, number, " ".join(fields), fault) from error
         # ExDark was labelled on the stored pixels, whatever their EXIF orientation.
         instances.append(Instance(upright_box((left, top, left + width, top + height), header), label))
     return tuple(instances)

@@ -1,15 +1,18 @@
 """Keeping track of the images that a model has met, and of those that two splits share."""
 
+import itertools
 import os
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from gloam.data.dataset import Dataset, Sample
-from gloam.data.likeness import Likeness
+from gloam.data.likeness import Likeness, Pair
 from gloam.data.problems import Problems
 from gloam.support.console import log, some_of
 
 _MOST_LOOKALIKES = 0.25  # of the train images
+_LEAST_SCENE, _LEAST_FIXED_VIEW = 6, 20  # pictures
 
 
 class SeenImages(NamedTuple):
@@ -39,10 +42,13 @@ def partition(dataset: Dataset, fingerprints: Set[str]) -> tuple[Dataset, Datase
     """The images with those fingerprints, and the others."""
     if not fingerprints:
         return dataset.having(()), dataset
-    among = dataset.having(sample for sample in dataset.samples if sample.fingerprint in fingerprints)
-    return among, dataset.having(
-        sample for sample in dataset.samples if sample.fingerprint not in fingerprints
-    )
+
+    def listed(sample: Sample) -> bool:
+        video = sample.video
+        return sample.fingerprint in fingerprints or bool(video and video.former_fingerprint in fingerprints)
+
+    among = dataset.having(filter(listed, dataset.samples))
+    return among, dataset.having(itertools.filterfalse(listed, dataset.samples))
 
 
 def copies(part: Dataset, others: Dataset) -> list[tuple[Sample, Sample]]:
@@ -66,17 +72,41 @@ def copied(part: Dataset, others: Dataset) -> Dataset:
     return part.having(sample for sample, _ in copies(part, others))
 
 
-def without_lookalikes(train: Dataset, scored: Sequence[Sample]) -> Dataset:
-    """A resized or recompressed copy of a scored image would flatter the score as much as the file itself."""
-    likeness = Likeness([*train.samples, *scored], Problems())
-    twins = train.having(sample for sample, _ in likeness.pairs(train.samples, scored))
-    if len(twins.samples) > _MOST_LOOKALIKES * len(train.samples):
+def fixed_views(matches: Iterable[Pair], images: int) -> set[Path]:
+    """Of a data set's `images`, those that show one scene too often to be copies of one picture."""
+    scene_of: dict[Path, list[Path]] = {}
+    for pair in matches:
+        fewer, more = sorted((scene_of.setdefault(one.path, [one.path]) for one in pair), key=len)
+        if fewer is not more:
+            more += fewer
+            scene_of |= dict.fromkeys(fewer, more)
+    crowded = {path for path, scene in scene_of.items() if len(scene) >= _LEAST_SCENE}
+    if len(crowded) > max(_MOST_LOOKALIKES * images, _LEAST_SCENE):
+        # Where such scenes make up the set, a lone pair is one more of its views.
+        return set(scene_of) if 2 * len(crowded) > images else crowded
+    return {path for path in crowded if len(scene_of[path]) >= _LEAST_FIXED_VIEW}
+
+
+def without_lookalikes(train: Dataset, scored: Sequence[Sample], drawn: Set[str] = frozenset()) -> Dataset:
+    """A resized or recompressed copy of a scored image would flatter the score as much as the file itself.
+
+    No class loses its last train images for looking like those that were `drawn` for val.
+    """
+    pairs = Likeness([*train.samples, *scored], Problems()).pairs(train.samples, scored)
+    _, rest = partition(train, {sample.fingerprint for sample, _ in pairs})
+    taught = set[int]().union(*(sample.labels for sample in rest.samples))
+    twins = train.having(
+        sample for sample, twin in pairs if sample.labels <= taught or twin.fingerprint not in drawn
+    )
+    if len(pairs) > _MOST_LOOKALIKES * len(train.samples):
         log.warning(
             "%d train images look like val or test images, as from a fixed camera. They are too many to be "
             "copies, so they stay, but the scores will say little of other scenes",
-            len(twins.samples),
+            len(pairs),
         )
         return train
+    if spared := len(pairs) - len(twins.samples):
+        log.warning("%d train images look like val ones, but stay: they are the last of their class", spared)
     if twins.samples:
         log.warning(
             "Not training on %d images that look the same as val or test ones: %s",

@@ -1,6 +1,5 @@
 """Telling that two image files show one picture: resized, recompressed, brightened, cropped or mirrored."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -26,6 +25,7 @@ _LEAST_AGREEMENT = 0.68
 _ROWS_AT_ONCE = 512
 _MOST_OUTLINES = 3  # checked for one picture, since a fixed camera makes them all alike
 
+type Pair = tuple[Sample, Sample]
 type _Match = tuple[int, int, float]  # the numbers of two pictures, and their agreement
 
 
@@ -48,22 +48,35 @@ class Likeness:
         pictures = progress(prefetch(read, paths, os.cpu_count()), "Reading images", total=len(paths))
         self._pictures = {path: one for path, one in zip(paths, pictures, strict=True) if one is not None}
 
-    def pairs(self, part: Iterable[Sample], others: Iterable[Sample]) -> Iterator[tuple[Sample, Sample]]:
+    def pairs(self, part: Iterable[Sample], others: Iterable[Sample]) -> list[Pair]:
         """Each image of `part` that looks like one of `others`, with the closest."""
+        return closest(self.matches(part, others))
+
+    def matches(
+        self, part: Iterable[Sample], others: Iterable[Sample], both_ways: bool = False
+    ) -> list[Pair]:
+        """A few likenesses for each image of `part`, the closest last. `both_ways`: and of `others`."""
         ours, theirs = ([one for one in group if one.path in self._pictures] for group in (part, others))
         if not ours or not theirs:
-            return
+            return []
         rows, columns = ([self._pictures[one.path] for one in group] for group in (ours, theirs))
+        found = [*_by_outline(rows, columns), *_swapped(_by_outline(columns, rows) if both_ways else ())]
         # The smaller side is indexed. That takes less memory, and finds the same pairs either way round.
-        by_keypoints = (
+        found += (
             _by_keypoints(rows, columns)
             if len(columns) <= len(rows)
-            else ((row, column, share) for column, row, share in _by_keypoints(columns, rows))
+            else _swapped(_by_keypoints(columns, rows))
         )
-        matches = itertools.chain(_by_outline(rows, columns), by_keypoints)
-        closest = {row: column for row, column, _ in sorted(matches, key=lambda match: match[2])}
-        for row in sorted(closest):
-            yield ours[row], theirs[closest[row]]
+        found.sort(key=lambda match: (match[0], match[2]))
+        return [(ours[row], theirs[column]) for row, column, _ in found]
+
+
+def closest(matches: Iterable[Pair]) -> list[Pair]:
+    return list({id(ours): (ours, theirs) for ours, theirs in matches}.values())
+
+
+def _swapped(matches: Iterable[_Match]) -> Iterator[_Match]:
+    return ((row, column, share) for column, row, share in matches)
 
 
 def _by_outline(rows: Sequence[_Picture], columns: Sequence[_Picture]) -> Iterator[_Match]:

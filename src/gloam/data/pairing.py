@@ -9,7 +9,7 @@ from pathlib import Path
 from gloam.support.errors import GloamError
 
 # Folders that only say which of the two a file is.
-_ROLES = re.compile(r"(jpeg|png)?(image|img)s?|annotations?|annots?|labels?|xmls?")
+_ROLES = re.compile(r"(jpeg|png)?(image|img)s?|annotations?|annots?|labels?|xmls?|jsons?")
 
 
 def plain(name: str) -> str:

@@ -15,6 +15,7 @@ class Kind(StrEnum):
     UNREADABLE_IMAGE = "unreadable image"
     UNREADABLE_LABELS = "unreadable labels"
     UNREAD_LABELS = "labels not read"
+    UNREAD_SHAPES = "shapes not read"
     WRONG_SIZE = "wrong size"
     ORPHAN_LABELS = "orphan labels"
     UNLABELLED_IMAGE = "unlabelled image"
@@ -24,13 +25,15 @@ class Kind(StrEnum):
     OVERHANGING_BOX = "overhanging box"
     IDENTICAL = "identical images"
     NEAR_IDENTICAL = "near-identical images"
+    FIXED_CAMERA = "fixed camera"
 
 
 # What a reader can work around, and how it says so.
 _WARNINGS = {
     Kind.UNREAD_LABELS: "",  # each is told in full
+    Kind.UNREAD_SHAPES: "",
     Kind.ORPHAN_LABELS: "Leaving out labels that have no image, in %d files: %s",
-    Kind.UNLABELLED_IMAGE: "Leaving out %d images with no label file or no row in the split list: %s",
+    Kind.UNLABELLED_IMAGE: "Leaving out %d images that lack their labels or a row in the split list: %s",
     Kind.NO_LABEL_FILE: "Taking %d images with no label file to have no objects: %s",
     Kind.SEVERAL_SPLITS: "Keeping %d images that are listed in several splits out of training: %s",
 }
@@ -61,6 +64,10 @@ class Problems:
     def unlabelled(self, image: Path, lack: str = "no label file", boxes: int = 0) -> None:
         self.add(Kind.UNLABELLED_IMAGE, image, f"{image} has {lack}, so it is left out. Add one.", boxes)
 
+    def suspect(self, file: Path, error: GloamError) -> None:
+        """A fault in what may not be the data's labels. It counts only if no other format is found."""
+        self.found.append(Problem(Kind.UNREADABLE_LABELS, file, str(error)))
+
     def fresh(self) -> Problems:
         return Problems(self.tolerated, self.need_images)
 
@@ -77,7 +84,7 @@ class Problems:
     def warnings(self) -> Iterator[str]:
         for kind, warning in _WARNINGS.items():
             found = [problem for problem in self.found if problem.kind == kind]
-            if kind == Kind.UNREAD_LABELS:
+            if not warning:
                 yield from (problem.message for problem in found)
             elif files := list(dict.fromkeys(problem.file for problem in found)):
                 yield warning % (len(files), some_of(files))

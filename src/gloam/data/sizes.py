@@ -1,10 +1,13 @@
 """Holding the size that a label file states against the image's own."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from gloam.data.dataset import Instance
 from gloam.data.problems import Kind, Problems
 from gloam.media.images import MOST_PIXELS, read_header
-from gloam.media.orientation import Header
+from gloam.media.orientation import Header, upright_box, upright_pixels
+from gloam.support import rle
 from gloam.support.errors import GloamError
 
 
@@ -40,3 +43,18 @@ def label_frame(file: Path, stated: tuple[int, int], image: Path | None, problem
         )
         return Header(*stated, 1)
     return header._replace(orientation=1)
+
+
+def stored_size(header: Header) -> tuple[int, int]:
+    """The width and height that the labels were drawn on."""
+    return (header.height, header.width) if header.orientation >= 5 else (header.width, header.height)
+
+
+def upright(instance: Instance, header: Header) -> Instance:
+    if header.orientation == 1:
+        return instance
+    mask = instance.mask
+    if mask is not None:
+        bitmap = upright_pixels(rle.decode(rle.from_coco(mask, *stored_size(header))), header.orientation)
+        mask = rle.encode(bitmap > 0, 0, 0, header.width, header.height)
+    return replace(instance, box=upright_box(instance.box, header), mask=mask)

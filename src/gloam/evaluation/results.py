@@ -145,4 +145,4 @@ def _labels(
         )
     if numbering is None:
         log.info("Reading the class numbers as %s; --numbering changes that", TITLES[key])
-    return own[key], key == OWN and not listing.is_text and whole.format != "VOC"
+    return own[key], key == OWN and not listing.is_text and whole.has_ids

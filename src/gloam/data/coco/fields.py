@@ -1,30 +1,13 @@
 """The values inside a COCO file, as tools really write them."""
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gloam.data.dataset import Id
+from gloam.data.entries import number, reading
+from gloam.data.geometry import check_outline
 from gloam.support import rle
-from gloam.support.errors import GloamError
-
-_POLYGON_REACH = 10  # in image sides; drawing a polygon takes memory in proportion to its outline
-
-
-@contextmanager
-def reading(path: Path, entry: str | Callable[[], str]) -> Iterator[None]:
-    """Turns a malformed entry into an error that names it. A long loop names it by a function."""
-    try:
-        yield
-    except (KeyError, ValueError, TypeError, AttributeError, OverflowError) as error:
-        fault = (
-            f"has no {error}. Add it" if isinstance(error, KeyError) else f"is malformed: {error}. Correct it"
-        )
-        raise GloamError(
-            f"{path}: {entry() if callable(entry) else entry} {fault}, or export the file again."
-        ) from error
 
 
 def identifier(value: Any) -> Id:
@@ -37,12 +20,6 @@ def identifier(value: Any) -> Id:
         if float(value).is_integer() and "_" not in str(value):
             return int(value) if str(value).isdecimal() else int(float(value))
     return str(value)
-
-
-def number(value: Any) -> float:
-    if not math.isfinite(result := float(value)):
-        raise ValueError(f"{value!r} is not a finite number")
-    return result
 
 
 def bbox(value: Any) -> list[float]:
@@ -63,10 +40,8 @@ def segmentation(value: Any, width: int, height: int) -> rle.Segmentation | None
         return value
     outlines = value if isinstance(value[0], list) else [value]
     polygons = [[float(part) for part in outline] for outline in outlines if len(outline) >= 6]
-    reach = _POLYGON_REACH * max(width, height)
     for polygon in polygons:
-        if len(polygon) % 2 or not math.isfinite(sum(polygon)) or max(max(polygon), -min(polygon)) > reach:
-            raise ValueError("a polygon must be x, y pairs in or near the image")
+        check_outline(polygon, width, height)
     return polygons or None
 
 

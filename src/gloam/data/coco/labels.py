@@ -1,31 +1,42 @@
 """Reading COCO labels, with or without masks."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from gloam.data.coco import fields
-from gloam.data.coco.layout import image_folders, split_of
-from gloam.data.dataset import NO_CLASS, Dataset, Id, Instance, Sample, Video, split_in, tails
+from gloam.data.coco.layout import annotation_files, written_by_gloam
+from gloam.data.dataset import NO_CLASS, Dataset, Id, Instance, Sample, Video, split_in
+from gloam.data.entries import rotation
+from gloam.data.geometry import turned_box
+from gloam.data.locating import Finder, image_folders, split_of
 from gloam.data.problems import Kind, Problems
-from gloam.data.sizes import label_frame
-from gloam.media.orientation import Header, upright_box, upright_pixels
+from gloam.data.sizes import label_frame, stored_size, upright
+from gloam.data.source import Source
+from gloam.media.orientation import Header
 from gloam.media.video import is_video
 from gloam.support import rle
 from gloam.support.console import progress, some_of
+from gloam.support.errors import GloamError
 
 
-def read(source: Path, files: Mapping[Path, dict[str, Any]], problems: Problems) -> Dataset:
-    """`files` are `annotation_files(source)`."""
+def read(source: Source, problems: Problems) -> Dataset | None:
+    if not (files := annotation_files(source, problems)):
+        return None
     classes: list[str] = []  # by name, since each split's file may number them its own way
     samples = []
-    for file, content in files.items():
-        samples += _read_file(file, content, _categories(file, content, classes), problems)
-    return Dataset(source, tuple(classes), tuple(samples))
+    stand_in = all(map(written_by_gloam, files.values()))
+    try:
+        for file, content in files.items():
+            samples += _read_file(file, content, _categories(file, content, classes), problems)
+    except GloamError as error:
+        if not stand_in:
+            raise
+        problems.suspect(source.path, error)
+        return None
+    return Dataset(source.path, tuple(classes), tuple(samples), stand_in=stand_in)
 
 
 def _categories(file: Path, content: dict[str, Any], classes: list[str]) -> dict[Id, int]:
@@ -64,7 +75,7 @@ def _read_file(
         with fields.reading(file, f"annotation number {position}"):
             annotations[fields.identifier(annotation["image_id"])].append((position, annotation))
 
-    folders, file_split = image_folders(file), split_of(file)
+    folders, file_split, finder = image_folders(file), split_of(file), Finder()
     samples: dict[Id, Sample] = {}
     videos: dict[Path, Video] = {}
     for position, image in enumerate(progress(content["images"], f"Reading {file.name}"), 1):
@@ -76,18 +87,13 @@ def _read_file(
                 )
                 problems.add(Kind.UNREADABLE_LABELS, file, message)
                 continue
-            path = _find_image(file, name, image.get("path"), folders)
+            route = [file.parent / image["path"]] if isinstance(image.get("path"), str) else []
+            path = finder.image(file, name, folders, problems, route)
             stated = tuple(int(fields.number(image.get(side) or 0)) for side in ("width", "height"))
-            if path is None:
-                problems.add(
-                    Kind.MISSING_IMAGE,
-                    folders[0] / name,
-                    f"{file} lists the image {name}, which is not in {some_of(folders)}. "
-                    "Put the images beside the file, or in images/ next to it.",
-                )
             video, frame = None, 0
             if path and is_video(path):  # as `gloam masks` and `gloam detect` write a frame
-                video = videos.setdefault(path, Video(path, str(image.get("sequence") or path.name)))
+                sequence = str(image.get("sequence") or "")  # 0.2.0 wrote the file's name for none
+                video = videos.setdefault(path, Video(path, "" if sequence == path.name else sequence))
                 frame = int(image["frame"])
             header = label_frame(file, (stated[0], stated[1]), None if video else path, problems)
             split = split_in(str(image["split"])) if image.get("split") else file_split
@@ -117,30 +123,24 @@ def _read_file(
     return list(samples.values())
 
 
-def _find_image(file: Path, name: str, written_path: Any, folders: list[Path]) -> Path | None:
-    places = [folder / name for folder in folders]
-    if ".." in name.split("/") or PureWindowsPath(name).root:  # perhaps a path on another computer
-        places += (folder / tail for tail in tails(name) for folder in folders)
-    if isinstance(written_path, str):
-        places.insert(0, file.parent / written_path)
-    return next((place for place in places if os.path.isfile(place)), None)
-
-
 def _instance(annotation: dict[str, Any], categories: Mapping[Id, int], header: Header) -> Instance:
     category = fields.identifier(annotation["category_id"])
     if category not in categories:
         raise ValueError(f"its category_id {category} is not among the categories")
-    size = (header.height, header.width) if header.orientation >= 5 else (header.width, header.height)
+    size = stored_size(header)
     mask = fields.segmentation(annotation.get("segmentation"), *size)
     if mask and not annotation.get("bbox"):
         left, top, width, height = rle.bounds(rle.from_coco(mask, *size))
     else:
         left, top, width, height = fields.bbox(annotation["bbox"])
     difficult = bool(fields.number(annotation.get("difficult") or 0))
+    attributes = annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
     # To CVAT, iscrowd says only that the mask is RLE.
-    from_cvat = isinstance(mask, dict) and "occluded" in (annotation.get("attributes") or ())
+    from_cvat = isinstance(mask, dict) and "occluded" in attributes
+    # Where there is a mask, the box is already the bounds of the turned shape.
+    degrees = 0 if mask else rotation(attributes.get("rotation"))
     instance = Instance(
-        box=upright_box((left, top, left + width, top + height), header),
+        box=turned_box((left, top, left + width, top + height), degrees),
         label=categories[category],
         crowd=bool(fields.number(annotation.get("iscrowd") or 0)) and not (difficult or from_cvat),
         difficult=difficult,
@@ -149,7 +149,4 @@ def _instance(annotation: dict[str, Any], categories: Mapping[Id, int], header: 
         area=None if annotation.get("area") is None else fields.number(annotation["area"]),
         id=None if annotation.get("id") is None else fields.identifier(annotation["id"]),
     )
-    if mask is None or header.orientation == 1:
-        return instance
-    bitmap = upright_pixels(rle.decode(rle.from_coco(mask, *size)), header.orientation)
-    return replace(instance, mask=rle.encode(bitmap > 0, 0, 0, header.width, header.height))
+    return upright(instance, header)

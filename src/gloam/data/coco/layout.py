@@ -1,12 +1,14 @@
-"""Where a COCO data set keeps its annotation files and its images."""
+"""Where a COCO data set keeps its annotation files."""
 
 import re
 from pathlib import Path
 from typing import Any
 
 from gloam.data.coco.fields import is_data_set
-from gloam.data.dataset import UNSPLIT, joins_train_and_val, split_in, split_of_folder
+from gloam.data.dataset import UNSPLIT, joins_train_and_val
+from gloam.data.locating import split_of
 from gloam.data.problems import Kind, Problems
+from gloam.data.source import Source
 from gloam.support.console import log, some_of
 from gloam.support.defaults import DETECTIONS_NAME
 from gloam.support.errors import GloamError
@@ -16,18 +18,19 @@ GENERATOR = "gloam"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 
 
-def annotation_files(path: Path, problems: Problems) -> dict[Path, dict[str, Any]]:
+def annotation_files(source: Source, problems: Problems) -> dict[Path, dict[str, Any]]:
     """The file itself, or a folder's one file for each split, with their content."""
+    path = source.path
     if path.is_file():
-        if not is_data_set(content := read_json(path)):
-            raise GloamError(
-                f"{path} is not a COCO data set, which has lists of 'images', 'annotations' and "
-                "'categories'. Export the labels as COCO JSON."
-            )
-        return {path: content}
+        if is_data_set(content := read_json(path)):
+            return {path: content}
+        raise GloamError(
+            f"{path} is not a COCO data set, which has lists of 'images', 'annotations' and 'categories'. "
+            "Export the labels as COCO JSON or, for LabelMe's files, give their folder."
+        )
 
     nearby = sorted([*path.glob("[!.]*.[jJ][sS][oO][nN]"), *path.glob("[!.]*/[!.]*.[jJ][sS][oO][nN]")])
-    found = {file: content for file in nearby if (content := _labels_in(file))}
+    found = {file: content for file in nearby if (content := _labels_in(file, source))}
     # A file from `gloam masks`, saved beside its source, is not more labels.
     covered = {split_of(file) for file, content in found.items() if not written_by_gloam(content)}
     found = {
@@ -54,13 +57,15 @@ def annotation_files(path: Path, problems: Problems) -> dict[Path, dict[str, Any
     return chosen
 
 
-def _labels_in(file: Path) -> dict[str, Any] | None:
+def _labels_in(file: Path, source: Source) -> dict[str, Any] | None:
     """None for the other JSON files that a data folder collects."""
     if file.name.startswith(_OTHER_TASKS):
         return None
     try:
         content = read_json(file)
     except GloamError as error:
+        if source.partners.beside(file):  # about one image, so another format's
+            return None
         if split_of(file) or re.search("annot|label|instances|coco", file.name.lower()):
             raise
         log.warning("Skipping a file: %s", error)
@@ -73,36 +78,6 @@ def _labels_in(file: Path) -> dict[str, Any] | None:
     scored = all(isinstance(entry, dict) and "score" in entry for entry in entries)
     scored = scored and bool(entries or file.name == DETECTIONS_NAME)
     return None if scored and written_by_gloam(content) else content  # detections are not truth
-
-
-def split_of(file: Path) -> str | None:
-    """From a word of the file's name (instances_val2017.json), or from its folder (valid/)."""
-    return split_in(file.stem) or split_of_folder(file.absolute().parent)
-
-
-def image_folders(file: Path) -> list[Path]:
-    """The folders that the file's `file_name`s may be relative to, the most specific first."""
-    beside = file.absolute().parent
-    own_names = {file.stem, file.stem.partition("_")[2]}
-    bases = [beside, *_subfolders(beside, {"images", "data"})]
-    if beside.name.lower().startswith(("annot", "label")):
-        bases += [*_subfolders(beside.parent, {"images", "data"}), beside.parent]
-    same_split = [
-        folder
-        for base in bases
-        for folder in base.glob("*/")
-        if folder.name in own_names or (split_of_folder(folder) or "") == split_of(file)
-    ]
-    same_split.sort(key=lambda folder: folder.name not in own_names)
-    return [
-        *same_split,
-        *(inner for folder in same_split for inner in _subfolders(folder, {"images"})),
-        *bases,
-    ]
-
-
-def _subfolders(folder: Path, names: set[str]) -> list[Path]:
-    return sorted(entry for entry in folder.glob("*/") if entry.name.lower() in names)
 
 
 def written_by_gloam(content: dict[str, Any]) -> bool:

@@ -1,9 +1,8 @@
 """Reading YOLO labels: a row for each object, in fractions of the upright image."""
 
-import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from gloam.data.dataset import (
@@ -13,30 +12,40 @@ from gloam.data.dataset import (
     Sample,
     image_folder,
     most_guarded,
+    split_name,
     splits_by_folder,
 )
 from gloam.data.pairing import Partners
 from gloam.data.problems import Kind, Problems
 from gloam.data.sizes import stored_frame
+from gloam.data.source import Source
 from gloam.data.yolo.layout import CLASS_LIST, YAML_SUFFIXES, Layout, find_layout
+from gloam.data.yolo.rows import Row, habits_of, instances_of, read_rows
 from gloam.media.images import is_image
 from gloam.support.console import progress, some_of
 from gloam.support.errors import GloamError
-from gloam.support.files import read_lines
 from gloam.support.listing import visible_files
 
-_LARGEST_FRACTION = 2  # a box may overhang its image, but beyond this the numbers are pixels
 
-
-def read(source: Path, files: Sequence[Path], problems: Problems) -> Dataset | None:
-    """None if nothing among `files` names YOLO classes."""
-    if (layout := find_layout(source, files, problems)) is None:
+def read(source: Source, problems: Problems) -> Dataset | None:
+    """None if nothing in `source` gives YOLO classes."""
+    try:
+        layout = find_layout(source, problems)
+        return layout and _read_layout(source.path, layout, problems)
+    except GloamError as error:
+        if source.path.is_file() or any(map(source.partners.anywhere, source.ending_in(".txt"))):
+            raise
+        # With no label file here, the YAML file may be a leftover beside another format's labels.
+        problems.suspect(source.path, error)
         return None
+
+
+def _read_layout(source: Path, layout: Layout, problems: Problems) -> Dataset | None:
     classes = tuple(dict.fromkeys(layout.names.values()))
     categories: dict[Id, int] = {key: classes.index(name) for key, name in layout.names.items()}
     texts, others = _files_around(layout)
     partners = Partners(texts)
-    images = sorted({*layout.splits, *_unlisted(layout, others, partners)})
+    images = sorted({*layout.splits, *_unlisted(layout, others, partners, problems)})
     if not any(map(partners.beside, images)):
         if layout.file.name.lower() == CLASS_LIST:  # other formats keep such a list too
             return None
@@ -44,6 +53,15 @@ def read(source: Path, files: Sequence[Path], problems: Problems) -> Dataset | N
             f"{layout.file} leads to no image with a label file. The labels of images/train/a.jpg belong in "
             "labels/train/a.txt, or beside it."
         )
+
+    rows: dict[Path, list[Row]] = {}
+    for image in images:
+        found = partners.beside(image)
+        with problems.guard(Kind.UNREADABLE_LABELS, found[0] if found else image):
+            if len(found) > 1:
+                raise GloamError(f"{image} has several label files ({some_of(found)}). Keep one.")
+            rows |= {file: read_rows(file, layout) for file in found}
+    habits = habits_of(rows.values())
 
     samples: list[Sample] = []
     used: set[Path] = set()
@@ -60,10 +78,9 @@ def read(source: Path, files: Sequence[Path], problems: Problems) -> Dataset | N
                 f"{image} has no label file, so it counts as background. Add an empty one to confirm that."
             )
             problems.add(Kind.NO_LABEL_FILE, image, message)
-        with problems.guard(Kind.UNREADABLE_LABELS, found[0] if found else image):
-            if len(found) > 1:
-                raise GloamError(f"{image} has several label files ({some_of(found)}). Keep one.")
-            instances = _read_rows(found[0], layout, categories, width, height) if found else ()
+        elif found[0] in rows:
+            with problems.guard(Kind.UNREADABLE_LABELS, found[0]):
+                instances = instances_of(found[0], rows[found[0]], habits, categories, width, height)
         if image in layout.splits:
             split = most_guarded(layout.splits[image], image, problems)
         elif split in listed:
@@ -81,19 +98,32 @@ def read(source: Path, files: Sequence[Path], problems: Problems) -> Dataset | N
         problems.add(Kind.UNREAD_LABELS, layout.file, message)
         used.update(file for image in left_out for file in partners.beside(image))
     for file in texts:
-        if file not in used and file.parent in label_folders and (rows := _count_rows(file)) is not None:
-            problems.orphan(file, rows)
+        if file not in used and file.parent in label_folders and (count := _count_rows(file)) is not None:
+            problems.orphan(file, count)
     return Dataset(source, classes, tuple(samples), "YOLO")
 
 
-def _unlisted(layout: Layout, images: Sequence[Path], partners: Partners) -> list[Path]:
+def _unlisted(layout: Layout, images: Sequence[Path], partners: Partners, problems: Problems) -> list[Path]:
     """Those of `images` that belong to the data even where no split lists them."""
-    if not layout.splits:
-        return list(images)
+    if not (layout.splits or layout.lists_images):
+        return _without_strays(layout.root, images, partners, problems)
     if layout.file.suffix.lower() not in YAML_SUFFIXES:
         return [image for image in images if partners.beside(image)]
     # A YAML file may lie among other data sets, so only the images that `gloam convert` set apart.
     return [image for image in images if image.parent == layout.root / image_folder(None)]
+
+
+def _without_strays(root: Path, images: Sequence[Path], partners: Partners, problems: Problems) -> list[Path]:
+    """Plots and previews are no background: they lie apart from every labelled image."""
+    labelled = {image.parent for image in images if partners.beside(image)}
+    kept = []
+    for image in images:
+        folders = image.relative_to(root).parts[:-1]
+        if image.parent in labelled or any(name.lower() == "images" or split_name(name) for name in folders):
+            kept.append(image)
+        else:
+            problems.unlabelled(image)
+    return kept
 
 
 def _files_around(layout: Layout) -> tuple[list[Path], list[Path]]:
@@ -116,52 +146,3 @@ def _count_rows(file: Path) -> int | None:
         if not rows or re.match(rb"\W*\d+[\s,;]+[\d.]", rows[0])
         else None
     )
-
-
-def _read_rows(
-    file: Path, layout: Layout, categories: Mapping[Id, int], width: int, height: int
-) -> tuple[Instance, ...]:
-    instances = []
-    for number, line in enumerate(map(str.strip, read_lines(file)), 1):
-        if not (fields := _fields(line)) or line.startswith("#"):
-            continue
-        try:
-            instances.append(_instance(fields, layout, categories, width, height))
-        except ValueError as error:
-            raise GloamError(
-                f"{file}, line {number}: {error}; found '{line[:80]}'. Correct the line."
-            ) from error
-    return tuple(instances)
-
-
-def _fields(line: str) -> list[str]:
-    """A comma is a decimal point wherever something else separates the numbers."""
-    fields = [field.strip(",") for field in re.findall(r'[^\s;"]+', line)]
-    if len(fields) < 5:
-        fields = re.findall(r'[^\s;",]+', line)
-    return [field.replace(",", ".") for field in fields if field]
-
-
-def _instance(
-    fields: list[str], layout: Layout, categories: Mapping[Id, int], width: int, height: int
-) -> Instance:
-    # A sixth number is a score or a track's id.
-    is_box = len(fields) in (5, 6) or layout.keypoints
-    try:
-        key, *values = map(float, fields[:5] if is_box else fields)
-    except ValueError:
-        key, values = 0, []
-    if len(values) < 4 or len(values) % 2 or not math.isfinite(sum(values, key)):
-        raise ValueError(
-            "expected a class number, then centre x, centre y, width and height, or a polygon's x y pairs"
-        )
-    if not key.is_integer() or int(key) not in categories:
-        raise ValueError(f"class {key:g} is not among the names in {layout.file}, which count from 0")
-    if max(map(abs, values)) > _LARGEST_FRACTION:
-        raise ValueError("coordinates must be fractions of the image's width and height, not pixels")
-    scaled = [round(value * (height if index % 2 else width), 4) for index, value in enumerate(values)]
-    if is_box:
-        x, y, across, down = scaled
-        return Instance((x - across / 2, y - down / 2, x + across / 2, y + down / 2), categories[int(key)])
-    xs, ys = scaled[::2], scaled[1::2]
-    return Instance((min(xs), min(ys), max(xs), max(ys)), categories[int(key)], mask=[scaled])

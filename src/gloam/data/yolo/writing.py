@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from gloam.data.dataset import UNSPLIT, Dataset, Instance, Sample, image_folder
+from gloam.data.geometry import fills, is_oriented_box
 from gloam.media.orientation import Box
 from gloam.support.files import write_lines
 
@@ -42,7 +43,10 @@ def box_row(label: int, box: Box, width: int, height: int) -> str:
 
 def _instance_row(instance: Instance, sample: Sample, polygon: bool) -> str:
     if polygon:
-        return _row(instance.label, _fractions(_outline(instance), sample.width, sample.height))
+        points = _fractions(_outline(instance), sample.width, sample.height)
+        # Closing the outline keeps it from being taken for an oriented box, or for a box and a track id.
+        doubtful = is_oriented_box(points) or (len(points) == 6 and not {0, 1}.isdisjoint(points[-2:]))
+        return _row(instance.label, points + points[:2] * doubtful)
     return box_row(instance.label, instance.box, sample.width, sample.height)
 
 
@@ -50,11 +54,7 @@ def _outline(instance: Instance) -> list[float]:
     """The mask as one polygon whose bounds give back the box, or else empty."""
     if not isinstance(instance.mask, list) or len(instance.mask) != 1:
         return []
-    xs, ys = instance.mask[0][::2], instance.mask[0][1::2]
-    bounds = min(xs), min(ys), max(xs), max(ys)
-    return (
-        instance.mask[0] if all(abs(a - b) < 0.5 for a, b in zip(bounds, instance.box, strict=True)) else []
-    )
+    return instance.mask[0] if fills(instance.mask[0], instance.box) else []
 
 
 def _fractions(points: Sequence[float], width: int, height: int) -> list[float]:

@@ -69,15 +69,15 @@ def _by_id(path: Path, entries: list[Any], split: Dataset, whole: Dataset) -> di
     def keyed(samples: Sequence[Sample], key: str) -> dict[Id, Sample]:
         return {one.id if key == "id" else fields.identifier(getattr(one.path, key)): one for one in samples}
 
-    if whole.format in ("YOLO", "VOC"):
+    if whole.format == "YOLO" or not whole.has_ids:
         keys = ["stem", "name"]
     else:
         keys = ["stem", "id"] if named and files else ["id", "stem", "name"]
     key = next((key for key in keys if files.keys() <= keyed(whole.samples, key).keys()), None)
-    if key is None and whole.format == "VOC" and not files.keys() & keyed(whole.samples, "stem").keys():
+    if key is None and not whole.has_ids and not files.keys() & keyed(whole.samples, "stem").keys():
         raise GloamError(
-            f"{path} is a plain list, and VOC labels have no ids for it to use. Give each image's file name "
-            f"as its image_id. {_NAME_THEM}"
+            f"{path} is a plain list, and {whole.format} labels have no ids for it to use. Give each image's "
+            f"file name as its image_id. {_NAME_THEM}"
         )
     if len(scored := keyed(split.samples, key := key or keys[0])) < len(split.samples):
         raise GloamError(

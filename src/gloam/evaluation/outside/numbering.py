@@ -46,7 +46,7 @@ def own_tables(listing: Listing, split: Dataset, whole: Dataset) -> dict[str, Ta
     """The data's own ids. Where it has none of that kind, its classes count from 0 in their order."""
     in_order: dict[Id, int] = {label: label for label in range(len(whole.classes))}
     own = in_order
-    if whole.format == "YOLO" or not (listing.is_text or whole.format == "VOC"):
+    if whole.format == "YOLO" or (whole.has_ids and not listing.is_text):
         shared = {id(one.categories): one.categories for one in (*whole.samples, *split.samples)}
         own = {key: label for table in shared.values() for key, label in table.items()}
         own |= split.samples[0].categories
@@ -96,7 +96,7 @@ def _usual(listing: Listing, whole: Dataset, fitting: Sequence[str], mapping: Ma
     if listing.is_text:
         ranks = [[OWN], ["coco80"], ["coco91"]]
     else:
-        own = {"YOLO": [OWN, OWN_FROM_ONE], "VOC": []}.get(whole.format, [OWN])
+        own = [OWN, OWN_FROM_ONE] if whole.format == "YOLO" else [OWN] * whole.has_ids
         ranks = [own, ["coco80", "coco91"], ["coco80+1"]]
     if mapping:  # which acts on a detector's own names
         del ranks[0]

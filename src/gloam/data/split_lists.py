@@ -1,4 +1,4 @@
-"""VOC's split lists: ImageSets/Main/train.txt and its like."""
+"""Split lists, for formats with a label file for each image: ImageSets/Main/train.txt and its like."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ _BOTH = "trainval"
 def listed_splits(
     files: Sequence[Path], annotations: Sequence[Path], problems: Problems
 ) -> dict[Path, str | None]:
-    """The split of each XML file that a list names."""
+    """The split of each label file that a list names."""
     by_stem = defaultdict(list)
     for annotation in annotations:
         by_stem[plain(annotation.stem)].append(annotation)
@@ -33,7 +33,7 @@ def listed_splits(
                 names[annotation].add(name)
             if not found:
                 message = (
-                    f"{file} lists '{row}', which has no readable XML file. Add one, or remove the line."
+                    f"{file} lists '{row}', which has no readable label file. Add one, or remove the line."
                 )
                 problems.add(Kind.UNLABELLED_IMAGE, root / entry.name, message)
     return {
@@ -55,5 +55,5 @@ def _lists(files: Sequence[Path]) -> Iterator[tuple[Path, Path, str]]:
             root, name = file.parents[folders.index("imagesets") + 1], both or split_in(file.stem)
         else:
             continue
-        if name and not file.with_suffix(".xml").exists():
+        if name and not any(file.with_suffix(suffix).exists() for suffix in (".xml", ".json")):
             yield file, root, name

@@ -1,0 +1,1 @@
+"""CVAT XML 1.1, in its form for images."""
