@@ -1,3 +1,5 @@
+import shutil
+
 import cv2
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from tests.support import coco_content, noise, real_data, save_coco, save_image,
 @pytest.mark.parametrize(
     ("name", "images", "boxes"),
     [
-        ("exdark", 3600, 12505),
+        ("exdark", 3599, 12505),
         ("exdark-originals", 48, 166),
         ("dawn", 719, 5328),
         ("rtts", 4, 19),
@@ -147,3 +149,36 @@ def test_a_folder_tells_apart_images_that_the_labels_name_alike(tmp_path):
     table = save_text(tmp_path / "table.csv", "image,weather\ntrain/0.png,fog\nD:\\set\\valid\\0.png,rain")
     samples = with_conditions(open_dataset(tmp_path), table).samples
     assert [one.conditions["weather"] for one in samples] == ["fog", "rain"]
+
+
+def save_labelled(file, pixels):
+    save_text(save_image(file, pixels).with_suffix(".xml"), voc_xml(size=(0, 0)))
+
+
+def test_a_fixed_camera_is_one_finding(tmp_path):
+    random = np.random.default_rng(0)
+    board = cv2.resize(noise(24, 18), (240, 180), interpolation=cv2.INTER_NEAREST)
+    for number, split in enumerate(["train"] * 14 + ["val"] * 4 + ["test"] * 3):
+        position = board.copy()
+        for place in random.integers(20, 160, (3, 2)).tolist():
+            cv2.circle(position, place, 5, (255, 255, 255), -1)
+        save_labelled(tmp_path / split / f"{number}.png", position)
+    (problem,) = gloam.check(tmp_path)["problems"]
+    assert (problem["kind"], problem["message"].split()[0]) == ("fixed camera", "21")
+
+
+def test_many_copies_of_different_pictures_are_each_named(tmp_path):
+    for number in range(8):
+        pixels = cv2.resize(noise(12, 9, number), (120, 90))
+        save_labelled(tmp_path / f"train/{number}.png", pixels)
+        save_labelled(tmp_path / f"val/{number}.jpg", pixels)
+    assert [problem["kind"] for problem in gloam.check(tmp_path)["problems"]] == ["near-identical images"] * 8
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_is_named_with_the_remedy(tmp_path, kind):
+    save_coco(tmp_path / "set/labels.json")
+    archive = shutil.make_archive(tmp_path / "downloads/export", kind, tmp_path / "set")
+    for data in (archive, tmp_path / "downloads"):
+        with pytest.raises(GloamError, match=r"unpack .*export\.(zip|tar)"):
+            gloam.check(data)

@@ -8,9 +8,10 @@ from typing import TypedDict
 
 from gloam.data.dataset import UNSPLIT, Dataset
 from gloam.data.formats import read_dataset
-from gloam.data.leaks import copies
-from gloam.data.likeness import Likeness
+from gloam.data.leaks import copies, fixed_views
+from gloam.data.likeness import Likeness, closest
 from gloam.data.problems import Kind, Problem, Problems
+from gloam.support.console import some_of
 from gloam.support.files import PathLike
 
 _SIZES = {"small": 32**2, "medium": 96**2, "large": float("inf")}  # COCO's, by area
@@ -100,10 +101,14 @@ def _leaks(dataset: Dataset, problems: Problems) -> Iterator[Problem]:
         if not one.video and one.path not in reported and os.path.exists(one.path)
     )
     likeness = Likeness(stills.samples, problems)
-    for earlier, later in itertools.combinations(map(stills.split, (None, "train", "val", "test")), 2):
+    splits = list(itertools.combinations(map(stills.split, (None, "train", "val", "test")), 2))
+    matches = [likeness.matches(later.samples, earlier.samples, both_ways=True) for earlier, later in splits]
+    one_view = fixed_views(itertools.chain(*matches), len(stills.samples))
+    for (earlier, later), alike in zip(splits, matches, strict=True):
         pairs = {
             pair[0].path: (Kind.NEAR_IDENTICAL, *pair)
-            for pair in likeness.pairs(later.samples, earlier.samples)
+            for pair in closest(alike)
+            if pair[0].path not in one_view
         }
         pairs |= {pair[0].path: (Kind.IDENTICAL, *pair) for pair in copies(later, earlier)}
         for kind, ours, theirs in pairs.values():
@@ -112,3 +117,10 @@ def _leaks(dataset: Dataset, problems: Problems) -> Iterator[Problem]:
             yield Problem(
                 kind, ours.path, f"{ours.path} ({ours.split}) {relation} {twin}. Keep it in one split."
             )
+    if one_view:
+        message = (
+            f"{len(one_view)} images of {dataset.source} show the same view in several splits, as from a "
+            f"fixed camera: {some_of(sorted(one_view))}. Scores will say little of other scenes. If those "
+            "matter, split by camera or by day."
+        )
+        yield Problem(Kind.FIXED_CAMERA, dataset.source, message)
