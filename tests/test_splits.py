@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -8,7 +9,7 @@ from gloam.data.classes import match_classes
 from gloam.data.formats import open_dataset
 from gloam.data.splits import for_scoring
 from gloam.data.training_splits import for_training
-from tests.support import coco_content, save_coco, save_json
+from tests.support import coco_content, noise, save_coco, save_image, save_json
 
 
 def digests(dataset):
@@ -100,3 +101,50 @@ def test_a_plain_list_for_another_split_is_refused(tmp_path):
     results = save_json(tmp_path / "r.json", [content["annotations"][-1] | {"score": 0.9}])
     with pytest.raises(GloamError, match="another --split"):
         gloam.evaluate(save_coco(tmp_path / "labels.json", content), detections=results)
+
+
+def with_rare_classes(images, owners):
+    """`owners` gives the images of each further class."""
+    content = coco_content(images)
+    for key, numbers in enumerate(owners, 100):
+        content["categories"].append({"id": key, "name": f"rare {key}"})
+        content["annotations"] += [{"image_id": n, "category_id": key, "bbox": [1, 1, 9, 9]} for n in numbers]
+    return content
+
+
+def test_no_draw_leaves_a_rare_class_out_of_train(tmp_path):
+    owners = [[0], [1], [2], [3], [4, 5], [5, 6], [7, 8, 9]]
+    dataset = open_dataset(save_coco(tmp_path / "labels.json", with_rare_classes(20, owners)))
+    for seed in range(40):
+        train, val, _ = for_training([dataset], seed, drop_lookalikes=False)
+        ids = {sample.id for sample in train.samples}
+        assert len(val.samples) == 2
+        assert all(2 * len(ids.intersection(numbers)) >= len(numbers) for numbers in owners)
+
+
+def test_a_rare_class_is_not_lost_to_a_lookalike_of_its_held_out_image(tmp_path):
+    for number in (0, 1):
+        save_image(tmp_path / f"{number}.png", noise() // 2 + number)
+    content = with_rare_classes(6, [[0, 1], [2], [3], [4], [5]])
+    train, val, _ = for_training([open_dataset(save_coco(tmp_path / "labels.json", content))], 0)
+    assert (len(train.samples), val.samples[0].id < 2) == (5, True)
+
+
+def test_where_every_image_is_the_last_of_a_class_the_remedy_is_named(tmp_path):
+    dataset = open_dataset(save_coco(tmp_path / "labels.json", with_rare_classes(2, [[0], [1]])))
+    with pytest.raises(GloamError, match=r"rare 100, rare 101.*add a val split"):
+        for_training([dataset], 0)
+
+
+def test_a_run_from_an_earlier_release_resumes_with_its_own_split(tmp_path, train, monkeypatch):
+    data = save_coco(tmp_path / "data/labels.json", with_rare_classes(4, [[0]]))
+    rare = frozenset([open_dataset(data).samples[0].fingerprint])
+    with monkeypatch.context() as earlier:  # which could hold out a class's only image
+        earlier.setattr("gloam.data.training_splits._hold_out", lambda *_: rare)
+        first = train(data)
+    with pytest.raises(GloamError, match=r"data\.train was"):
+        train(data, resume=True)
+    settings = json.loads((first.folder / "settings.json").read_text())
+    del settings["data"]["split_rules"]
+    save_json(first.folder / "settings.json", settings)
+    assert train(data, resume=True).metrics == first.metrics

@@ -1,22 +1,28 @@
 """Which images are trained on, and which are held back to score the training."""
 
 import hashlib
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from gloam.data.dataset import Dataset, Sample
+from gloam.data.dataset import Dataset
 from gloam.data.leaks import NONE_SEEN, SeenImages, copied, names_of, partition, without_lookalikes
-from gloam.support.console import log
+from gloam.support.console import log, some_of
 from gloam.support.errors import GloamError
 
 _VAL_SHARE = 0.1
 _LEAST_TO_CHOOSE = 20
+_RULES = "split_rules"  # absent from the runs of 0.2.0 and before
 
 
 class TrainingSplits(NamedTuple):
     train: Dataset
     val: Dataset
     seen_images: SeenImages  # of a model trained on them
+
+    def description(self) -> dict[str, Any]:
+        """For a run's settings, which a resumed run must repeat."""
+        return {"train": self.train.signature(), "val": self.val.signature(), _RULES: 2}
 
     @property
     def val_can_choose(self) -> bool:
@@ -40,14 +46,14 @@ def for_training(
             "Not training on %d images that another set has in val or test: %s",
             *(len(twins.samples), names_of(twins)),
         )
-    if drop_lookalikes:
-        train = without_lookalikes(train, scored.samples)
     held_out = frozenset[str]().union(*drawn)
+    if drop_lookalikes:
+        train = without_lookalikes(train, scored.samples, held_out)
     vals = tuple(_unseen(part, earlier) for part in vals)
     for dataset, own_val in zip(sets, vals, strict=True):
         own_train = [sample for sample in train.samples if sample.origin == dataset.samples[0].origin]
         for name, samples in (("train", own_train), ("val", own_val.samples)):
-            if not any(map(_has_objects, samples)):
+            if not any(sample.labels for sample in samples):
                 raise GloamError(
                     f"The {name} split of {dataset.source} has no usable boxes. Label some objects in it."
                 )
@@ -55,6 +61,28 @@ def for_training(
     return TrainingSplits(
         train, _together(vals), SeenImages(trained_on, held_out, seed if held_out else None)
     )
+
+
+def has_former_rules(description: Mapping[str, Any]) -> bool:
+    return _RULES not in description
+
+
+def as_begun(
+    dataset: Dataset, seen_images: SeenImages, description: Mapping[str, Any], earlier: SeenImages
+) -> TrainingSplits | None:
+    """The split of a run that an earlier release drew by other rules. None if the data is not that run's."""
+    train, val = _given_splits(dataset)
+    if seen_images.held_out:
+        val, train = partition(train, seen_images.held_out)
+    train, val = partition(train, seen_images.trained_on)[0], _unseen(val, earlier)
+    for name, part in (("train", train), ("val", val)):
+        # Today's readers may leave out an image whose labels are faulty.
+        count = int(description[name].split()[0])
+        if not part.samples or abs(len(part.samples) - count) > count // 100:
+            return None
+    if (train.signature(), val.signature()) != (description["train"], description["val"]):
+        log.warning("Resuming with the run's own split, though some labels now read differently")
+    return TrainingSplits(train, val, seen_images)
 
 
 class _Divided(NamedTuple):
@@ -134,16 +162,30 @@ def _hold_out(train: Dataset, seed: int, seen: frozenset[str]) -> frozenset[str]
     def draw(fingerprint: str) -> tuple[bool, bytes]:
         return fingerprint in seen, hashlib.sha256(f"{seed} {fingerprint}".encode()).digest()
 
-    labelled = {sample.fingerprint for sample in train.samples if _has_objects(sample)}
-    background = {sample.fingerprint for sample in train.samples} - labelled
+    shown: dict[str, set[int]] = defaultdict(set)
+    for sample in train.samples:
+        shown[sample.fingerprint] |= sample.labels
+    labelled = {fingerprint for fingerprint, labels in shown.items() if labels}
+    background = shown.keys() - labelled
     if len(labelled) < 2:
         raise GloamError(
             f"{train.source} has usable boxes in {len(labelled)} distinct train images. Training needs at "
             "least two, so that one can be held out for scoring. Label more images."
         )
-    with_objects = sorted(labelled, key=draw)[: max(1, round(_VAL_SHARE * len(labelled)))]
-    return frozenset(with_objects + sorted(background, key=draw)[: round(_VAL_SHARE * len(background))])
-
-
-def _has_objects(sample: Sample) -> bool:
-    return any(not instance.ignored and sample.visible_box(instance) for instance in sample.instances)
+    # Each class keeps half of its images or more, so one that is labelled once is always learned.
+    counts = Counter(label for labels in shown.values() for label in labels)
+    spare = {label: count // 2 for label, count in counts.items()}
+    held_out: list[str] = []
+    for fingerprint in sorted(labelled, key=draw):
+        if len(held_out) < max(1, round(_VAL_SHARE * len(labelled))) and all(
+            map(spare.get, shown[fingerprint])
+        ):
+            held_out.append(fingerprint)
+            spare |= {label: spare[label] - 1 for label in shown[fingerprint]}
+    if not held_out:
+        lone = [train.classes[label] for label in sorted(counts) if counts[label] == 1]
+        raise GloamError(
+            f"No image of {train.source} can be held out for scoring, since each is the only one of a class "
+            f"({some_of(lone)}). Label more images, or add a val split."
+        )
+    return frozenset(held_out + sorted(background, key=draw)[: round(_VAL_SHARE * len(background))])

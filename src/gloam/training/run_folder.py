@@ -12,6 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
+from gloam.data.leaks import SeenImages
 from gloam.data.training_splits import TrainingSplits
 from gloam.evaluation.scores import Metrics
 from gloam.model.htc import HTC
@@ -126,6 +127,11 @@ class RunFolder:
         if not history.exists() or len(read_lines(history)) != len(progress.history):
             self._save_history(progress)
         return model, progress, extras
+
+    def seen_images(self) -> SeenImages:
+        """The split in the run's saved state, if it has one."""
+        file = self.path / _STATE
+        return SeenImages.from_notes(load_model(file)[1] if file.exists() else {})
 
     def save_state(
         self, model: HTC, progress: Progress, optimizer: Mapping[str, Tensor], notes: Mapping[str, Any]

@@ -14,7 +14,7 @@ from gloam.data.formats import open_dataset
 from gloam.data.leaks import SeenImages
 from gloam.data.mixture import joined_classes, under_classes
 from gloam.data.splits import split_note
-from gloam.data.training_splits import TrainingSplits, for_training
+from gloam.data.training_splits import TrainingSplits, as_begun, for_training, has_former_rules
 from gloam.evaluation.brightness import with_brightness
 from gloam.evaluation.scores import Metrics
 from gloam.masks.labelling import with_masks
@@ -96,11 +96,15 @@ def train(
         plan, options = choices.plan(source.config if source else None, stored_settings, names)
         if guide:
             check_teacher(guide, plan.model, names)
-        splits = for_training(sets, seed, met, plan.recipe.drop_lookalikes)
+        former, described = None, (stored_settings or {}).get("data")
+        if described and has_former_rules(described) and len(sets) == 1:
+            seen = team.from_leader(lambda: folder.seen_images() if folder else SeenImages())
+            former = as_begun(sets[0], seen, described, met)
+        splits = former or for_training(sets, seed, met, plan.recipe.drop_lookalikes)
         plan = replace(plan, model=grouped(plan.model, splits.train, source or guide))
         _describe(splits)
         settings = {
-            "data": {"train": splits.train.signature(), "val": splits.val.signature()},
+            "data": described if former else splits.description(),
             "classes": splits.train.classes,
             "init": None if source is None else weights_digest(source),
             "teacher": None if guide is None else weights_digest(guide),
