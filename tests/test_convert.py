@@ -214,4 +214,4 @@ def test_the_newer_formats_train_and_score_like_the_rest(tmp_path, target):
         == 1
     )
     with pytest.raises(GloamError, match="no ids"):
-        gloam.evaluate("out", detections=save_json(tmp_path / "r.json", found))
+        gloam.evaluate("out", detections=save_json(tmp_path / "r.json", [found[0] | {"image_id": 99}]))
