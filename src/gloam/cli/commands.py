@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import gloam
-from gloam.cli import data, detecting, scoring, training, trying
+from gloam.cli import data, detecting, scoring, serving, training, trying
 from gloam.support.team import launched_together
 
 app = typer.Typer(
@@ -45,6 +45,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "models": training.models,
     "detect": detecting.detect,
     "app": trying.app,
+    "serve": serving.serve,
     "train": training.train,
     "eval": scoring.evaluate,
     "compare": scoring.compare,

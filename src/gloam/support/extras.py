@@ -13,6 +13,9 @@ _EXTRAS = {
     "onnxruntime": "onnx",
     "openvino": "openvino",
     "nncf": "openvino",
+    "fastapi": "serve",
+    "uvicorn": "serve",
+    "python_multipart": "serve",
     "skimage.data": "demo",
 }
 
