@@ -109,21 +109,44 @@ def voc_xml(objects=(("cat", 6, 11, 35, 50, 0),), size=(80, 60), filename="old n
     return f"<annotation>\n<filename>{filename}</filename>{stated}\n{parts}</annotation>\n"
 
 
-def save_video(file, frames, times=None, rotation=0, mirrored=False, codec="h264", pixel_format="yuv420p"):
-    """`times` are in milliseconds; by default the video runs at 10 frames a second."""
+def save_video(
+    file,
+    frames,
+    times=None,
+    rotation=0,
+    mirrored=False,
+    codec="h264",
+    pixel_format="yuv420p",
+    held=None,
+    **settings,
+):
+    """`times` are in milliseconds; by default the video runs at 10 frames a second.
+
+    The last frame stays for `held` milliseconds. `settings` are those of PyAV's codec context.
+    """
     file.parent.mkdir(parents=True, exist_ok=True)
     options = {"movflags": "faststart"} if file.suffix == ".mp4" else {}
+    quality = {"h264": {"crf": "12"}, "hevc": {"crf": "12", "x265-params": "log-level=none"}}.get(codec, {})
     with av.open(str(file), "w", options=options) as container:
-        stream = container.add_stream(codec, 10, {"g": "12", "bf": "2", "crf": "12"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt, stream.codec_context.time_base = pixel_format, Fraction(1, 1000)
+        stream = container.add_stream(codec, 10, {"g": "12"} | quality)
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        stream.cctx.pix_fmt, stream.cctx.time_base = pixel_format, Fraction(1, 1000)
+        stream.cctx.max_b_frames = 2 if codec in ("h264", "hevc", "mpeg4") else 0
+        for name, value in settings.items():
+            setattr(stream.cctx, name, value)
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
+        packets = []
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb48le" if pixels.itemsize == 2 else "rgb24")
+            if "color_trc" in settings:
+                frame = frame.reformat(format=pixel_format, dst_colorspace="BT2020", dst_color_range="MPEG")
             frame.pts, frame.time_base = times[index] if times else 100 * index, Fraction(1, 1000)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
+            packets += stream.encode(frame)
+        packets += stream.encode()
+        if held:
+            max(packets, key=lambda packet: packet.pts).duration = held
+        container.mux(packets)
     return file
 
 

@@ -6,11 +6,13 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from gloam.data.dataset import Sample
+from gloam.media.frames import Frame, Frames
 from gloam.media.images import read_image
-from gloam.media.video import Frame, Frames, read_frames
+from gloam.media.video import read_frames
 from gloam.support.errors import GloamError
 from gloam.support.threads import prefetch
 
@@ -43,11 +45,22 @@ class PixelSource:
         self._open[sample.path, frame.number] = frames, frame
         if len(self._open) > self._most_open:
             self._open.popitem(last=False)[1][0].close()
-        return frame.pixels
+        return partial(_as_labelled, frame, sample)
 
     def close(self) -> None:
         while self._open:
             self._open.popitem()[1][0].close()
+
+
+def _as_labelled(frame: Frame, sample: Sample) -> np.ndarray:
+    """Non-square pixels are stretched along one side, but their labels may describe them as stored."""
+    pixels = frame.pixels()
+    height, width = pixels.shape[:2]
+    if (sample.height == height and 0 < sample.width < width) or (
+        sample.width == width and 0 < sample.height < height
+    ):
+        return cv2.resize(pixels, (sample.width, sample.height), interpolation=cv2.INTER_AREA)
+    return pixels
 
 
 def loaders(samples: Iterable[Sample], mixed: int = OPEN_VIDEOS) -> Iterator[Loader]:

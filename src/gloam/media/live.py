@@ -1,46 +1,125 @@
-"""Cameras and streams."""
+"""Cameras and streams, read so that delay never builds up."""
 
-import os
-import re
+import threading
+import time
 from collections.abc import Callable, Iterator
-from fractions import Fraction
-from functools import partial
 from typing import Self
 
-from gloam.media.video import Frame, displayed
+from gloam.media.addresses import is_live, public_name
+from gloam.media.feeds import PATIENCE, Feed, connected, unreachable
+from gloam.media.frames import Frame
+from gloam.media.levels import check_white_level
+from gloam.support.console import log
 from gloam.support.errors import GloamError
 
+__all__ = ["LiveSource", "is_live", "public_name"]
 
-def is_live(source: object) -> bool:
-    if isinstance(source, str):
-        number = source.isdecimal() and not os.path.exists(source)
-        return number or bool(re.match(r"(?i)(rtsp|http)s?://", source))
-    return isinstance(source, int)
-
-
-def public_name(source: str | int) -> str:
-    return re.sub(r"//.*@", "//", str(source)).partition("?")[0]
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10  # seconds before reconnecting
+_GLANCE = 0.05  # seconds between two looks at `stop`
+_PARTING = 0.5  # seconds; a thread that is stuck in a read ends by itself, when that times out
 
 
 class LiveSource:
-    def __init__(self, source: str | int, white_level: int | None = None) -> None:
-        self._source = source
-        self.dropped = self.reconnections = 0
+    """Entering it connects, or raises a GloamError. From then on it reconnects for as long as it takes."""
+
+    def __init__(self, source: str | int, white_level: float | None = None) -> None:
+        check_white_level(white_level)
+        self.name = public_name(source)
+        self.dropped = self.reconnections = self._given = 0
+        self._source, self._white_level = source, white_level
+        self._changed, self._leaving = threading.Condition(), threading.Event()
+        self._newest: Frame | None = None
+        self._last: Frame | None = None  # to arrive, and `_last_time` is when
+        self._last_time = 0.0
+        self._connected = self._ended = False
+        self._failure: Exception | None = None
+        self._reader = threading.Thread(target=self._read, daemon=True)
 
     def __enter__(self) -> Self:
-        import av
-
+        self._reader.start()
         try:
-            self._container = av.open(str(self._source), timeout=10)
-        except av.FFmpegError as error:
-            raise GloamError(f"Cannot open {public_name(self._source)} ({error.strerror}).") from None
+            with self._changed:
+                # FFmpeg's own timeout starts afresh at each step, and misses a name that does not resolve.
+                self._changed.wait_for(lambda: self._connected or self._ended, PATIENCE + 2)
+            if not self._connected:
+                raise self._failure or unreachable(self.name, "no answer")
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._container.close()
+        with self._changed:
+            self._leaving.set()
+            self._changed.notify_all()
+        self._reader.join(_PARTING)
 
-    def frames(self, stop: Callable[[], bool]) -> Iterator[Frame]:
-        for number, coded in enumerate(self._container.decode(video=0), 1):
-            if stop():
+    def frames(self, stop: Callable[[], bool] = lambda: False) -> Iterator[Frame]:
+        """The newest frame each time, and none twice. A file behind an address gives all of its own."""
+        while not stop():
+            with self._changed:
+                self._changed.wait_for(lambda: self._newest or self._ended, _GLANCE)
+                frame, self._newest, ended = self._newest, None, self._ended
+                self._changed.notify_all()
+            if frame:
+                self._given += 1
+                self.dropped = frame.number - self._given
+                yield frame
+            elif self._failure:
+                raise self._failure
+            elif ended:
                 return
-            yield Frame(number, coded.time or 0, 0.04, Fraction(1), partial(displayed, coded, 1))
+
+    def _read(self) -> None:
+        failure = None
+        try:
+            self._keep_connected()
+        except Exception as error:
+            failure = error
+            failure.__context__ = None  # FFmpeg's error holds the address
+        with self._changed:
+            self._failure, self._ended = failure, True
+            self._changed.notify_all()
+
+    def _keep_connected(self) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            began, before, finite = time.monotonic(), self._last, False
+            try:
+                with connected(self._source, self._white_level, self._leaving) as feed:
+                    finite = feed.finite and not before
+                    self._pass_on(feed)
+                if finite or (feed.may_be_snapshot and self._last and self._last.number == 1):
+                    return
+            except GloamError:
+                if finite or not self._last:
+                    raise
+            if self._leaving.is_set():
+                return
+            if not self._last:
+                raise unreachable(self.name, "it sent no picture")
+            if self._last is not before:
+                log.warning("Lost %s. Reconnecting.", self.name)
+                if self._last_time - began > _LONGEST_PAUSE:  # and not for one that fails at once each time
+                    pause = _FIRST_PAUSE
+            if self._leaving.wait(pause):
+                return
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _pass_on(self, feed: Feed) -> None:
+        with self._changed:
+            self._connected = True
+            self._changed.notify_all()
+        before, numbers, seconds = self._last, 0, 0.0
+        for frame in feed.frames:
+            if before and self._last is before:
+                numbers, seconds = before.number, before.seconds + time.monotonic() - self._last_time
+                self.reconnections += 1
+                log.info("%s is back.", self.name)
+            with self._changed:
+                self._changed.wait_for(lambda: not (feed.finite and self._newest) or self._leaving.is_set())
+                if self._leaving.is_set():
+                    return
+                self._newest = frame._replace(number=numbers + frame.number, seconds=seconds + frame.seconds)
+                self._last, self._last_time = self._newest, time.monotonic()
+                self._changed.notify_all()

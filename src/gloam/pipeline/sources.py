@@ -1,22 +1,29 @@
-"""The pictures in the files and folders that a user names."""
+"""The pictures in the files, folders and patterns that a user names."""
 
 import glob
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gloam.media.images import OTHER_IMAGE_SUFFIXES, is_image, read_image
-from gloam.media.live import is_live
-from gloam.media.video import is_video, read_frames, read_video_header
+from gloam.media.addresses import is_address, is_live, public_name
+from gloam.media.images import read_image
+from gloam.media.kinds import is_moving, is_readable, why_unread
+from gloam.media.levels import check_white_level
+from gloam.media.video import count_frames, read_frames
 from gloam.pipeline.flow import Picture
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike
-from gloam.support.listing import visible_files
+from gloam.support.listing import Listing, listing
+from gloam.support.threads import prefetch
+
+_MOST_NAMED = 5
 
 
 class Sources(NamedTuple):
@@ -26,40 +33,76 @@ class Sources(NamedTuple):
 
 
 def find_sources(sources: Sequence[PathLike | int]) -> Sources:
-    """Expands folders and glob patterns. A path that exists is no pattern."""
+    """Expands folders and glob patterns; a path that exists is no pattern. Something must be readable."""
     files: list[Path] = []
     live: list[str | int] = []
-    unread: list[tuple[Path, str]] = []
+    unread: dict[Path, str] = {}
     roots = []
     for source in sources:
         if isinstance(source, int) or (isinstance(source, str) and is_live(source)):
             live.append(source)
             continue
-        matches = [source] if os.path.exists(source) else sorted(glob.glob(os.fspath(source), recursive=True))
-        if not matches:
-            raise GloamError(f"{source} does not exist. Check the path.")
-        for path in (Path(os.path.abspath(match)) for match in matches):
-            roots.append(path if path.is_dir() else path.parent)
-            inside = visible_files(path) if path.is_dir() else []
-            files += (
-                [file for file in inside if is_image(file) or is_video(file)] if path.is_dir() else [path]
-            )
-            unread += [
-                (file, f"{file} is in a format that gloam does not read.")
-                for file in inside
-                if file.suffix.lower() in OTHER_IMAGE_SUFFIXES
-            ]
+        root, readable, missed = _expanded(source)
+        roots.append(root)
+        files += readable
+        unread |= missed
     if not (files or live):
+        messages, more = [*unread.values()][:_MOST_NAMED], len(unread) - _MOST_NAMED
         raise GloamError(
-            "There is nothing to detect in: it holds no images or videos. Give at least one image, video or folder."
+            " ".join(messages + [f"So it is with {more} more."] * (more > 0))
+            or "There is nothing to detect in. Give at least one image, video, folder or camera."
         )
-    root = os.path.commonpath(roots) if roots else ""
-    return Sources({path: path.relative_to(root).as_posix() for path in files}, live, unread)
+    common = os.path.commonpath(roots) if roots else ""
+    return Sources({path: path.relative_to(common).as_posix() for path in files}, live, [*unread.items()])
 
 
-def is_moving(path: Path) -> bool:
-    """Whether its pictures will be frames."""
-    return is_video(path)
+def _expanded(source: PathLike) -> tuple[Path, list[Path], dict[Path, str]]:
+    """The folder that names start from, the files to read, and those that cannot be."""
+    path = Path(os.path.abspath(source))
+    if os.path.isdir(path):
+        root, (files, unreadable) = path, listing(path)
+    elif os.path.exists(path):  # tried whatever its name, since it was asked for
+        reason = why_unread(path) if not is_moving(path) else None
+        return (path.parent, [], {path: reason}) if reason else (path.parent, [path], {})
+    elif is_address(os.fspath(source)):
+        raise GloamError(
+            f"Cannot open {public_name(os.fspath(source))}. Give an rtsp:// or http(s):// address, as text."
+        )
+    else:
+        root = next(parent for parent in path.parents if os.path.isdir(parent))
+        if not glob.has_magic(os.fspath(pattern := path.relative_to(root))):
+            readable = os.access(root, os.X_OK)
+            raise GloamError(
+                f"{source} does not exist. Check the path."
+                if readable
+                else f"Cannot read the folder {root}. Check its permissions."
+            )
+        files, unreadable = _matches(root, pattern)
+    readable_files, missed = [], dict(unreadable)
+    for file in files:
+        if is_readable(file):
+            readable_files.append(file)
+        elif reason := why_unread(file):
+            missed[file] = reason
+    if not (readable_files or missed):
+        verb = "holds" if root == path else "matches"
+        raise GloamError(f"{source} {verb} no images or videos. Check the path.")
+    return root, readable_files, missed
+
+
+def _matches(root: Path, pattern: Path) -> Listing:
+    """Through `listing`, so that a pattern passes over and reports just what a folder does."""
+    fixed_depth = [*itertools.takewhile(lambda part: part != "**", pattern.parts)]
+
+    def may_hold_some(folder: Path) -> bool:
+        return all(map(fnmatch, folder.relative_to(root).parts, fixed_depth, strict=False))
+
+    def is_matched(file: Path) -> bool:
+        inner = file.relative_to(root)
+        return any(place.full_match(pattern) for place in (inner, *inner.parents[:-1]))
+
+    files, unreadable = listing(root, may_hold_some)
+    return Listing([*filter(is_matched, files)], unreadable)
 
 
 def count_pictures(names: Iterable[Path], stride: int) -> int:
@@ -67,21 +110,29 @@ def count_pictures(names: Iterable[Path], stride: int) -> int:
     for path in names:
         total += 1
         with suppress(GloamError):  # reported when its turn comes
-            total += (read_video_header(path).frames - 1) // stride if is_moving(path) else 0
+            total += max(count_frames(path) - 1, 0) // stride if is_moving(path) else 0
     return total
 
 
-def pictures_in(names: Mapping[Path, str], stride: int, white_level: int | None = None) -> Iterator[Picture]:
+def pictures_in(
+    names: Mapping[Path, str], stride: int, white_level: float | None = None
+) -> Iterator[Picture]:
     """A video that breaks off gives its good frames, and then a picture that fails to load."""
+    check_white_level(white_level)
     for path, name in names.items():
-        if not is_video(path):
+        if not is_moving(path):
             yield Picture(partial(read_image, path, None, white_level), path, name)
             continue
         try:
-            yield from (
-                Picture(frame.pixels, path, name, frame)
-                for frame in read_frames(path, stride, past_damage=True)
-            )
+            with (
+                closing(read_frames(path, stride, past_damage=True, white_level=white_level)) as frames,
+                # Decoding goes on in a thread while the network runs.
+                closing(prefetch(partial(next, frames), itertools.repeat(None), workers=1)) as ahead,  # type: ignore[type-var]
+            ):
+                for frame in ahead:
+                    if frame is None:
+                        break
+                    yield Picture(frame.pixels, path, name, frame)
         except GloamError as error:
             yield Picture(partial(_fail, error), path, name)
 
