@@ -15,6 +15,7 @@ from gloam.data.locating import Finder, image_folders, split_of
 from gloam.data.problems import Kind, Problems
 from gloam.data.sizes import label_frame, stored_size, upright
 from gloam.data.source import Source
+from gloam.media.kinds import is_moving
 from gloam.media.orientation import Header
 from gloam.media.video import is_video
 from gloam.support import rle
@@ -91,7 +92,7 @@ def _read_file(
             path = finder.image(file, name, folders, problems, route)
             stated = tuple(int(fields.number(image.get(side) or 0)) for side in ("width", "height"))
             video, frame = None, 0
-            if path and is_video(path):  # as `gloam masks` and `gloam detect` write a frame
+            if path and (is_video(path) or ("frame" in image and is_moving(path))):  # as gloam writes a frame
                 sequence = str(image.get("sequence") or "")  # 0.2.0 wrote the file's name for none
                 video = videos.setdefault(path, Video(path, "" if sequence == path.name else sequence))
                 frame = int(image["frame"])
