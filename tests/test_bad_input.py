@@ -98,6 +98,20 @@ def yolo():
     return [rows, save_text(Path("data/data.yaml"), settings)], read_data
 
 
+def converted(target, pattern):
+    coco()
+    gloam.convert("data", target, "other")
+    return sorted(Path("other").glob(pattern))[:1], lambda: read_data("other")
+
+
+def labelme():
+    return converted("labelme", "train/*.json")
+
+
+def cvat():
+    return converted("cvat", "*.xml")
+
+
 def exdark():
     save_image(Path("data/ExDark/Cat/a.png"))
     rows = save_text(
@@ -138,16 +152,17 @@ def old_checkpoint():
     return [Path("old.pth")], lambda: read_checkpoint(Path("old.pth"))
 
 
-def read_data():
-    gloam.check("data")
-    for sample in open_dataset("data").samples:
+def read_data(data="data"):
+    gloam.check(data)
+    for sample in open_dataset(data).samples:
         for instance in sample.instances:
             assert np.isfinite(instance.box).all()
             sample.mask_of(instance)
 
 
 @pytest.mark.parametrize(
-    "make", [coco, voc, yolo, exdark, cure_tsd, conditions, detections, settings, old_checkpoint]
+    "make",
+    [coco, voc, yolo, labelme, cvat, exdark, cure_tsd, conditions, detections, settings, old_checkpoint],
 )
 def test_a_mutated_file_is_read_or_refused_but_never_crashes(make):
     files, read = make()

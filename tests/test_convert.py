@@ -215,3 +215,18 @@ def test_the_newer_formats_train_and_score_like_the_rest(tmp_path, target):
     )
     with pytest.raises(GloamError, match="no ids"):
         gloam.evaluate("out", detections=save_json(tmp_path / "r.json", [found[0] | {"image_id": 99}]))
+
+
+@pytest.mark.parametrize("target", FORMATS)
+def test_a_class_name_is_the_same_in_any_unicode_form(tmp_path, target):
+    content = coco_content()
+    content["categories"][0]["name"] = "caf\xe9 cat"
+    gloam.convert(save_coco(tmp_path / "in/labels.json", content), target, "out")
+    file = min(
+        one
+        for one in Path("out").rglob("*")
+        if one.is_file() and b" cat" in one.read_bytes() and one.suffix != ".txt"
+    )
+    text = file.read_text("utf-8").replace("\\u00e9", "\xe9")
+    save_text(file, text.replace("\xe9 ", "e\u0301\xa0", 1))
+    assert open_dataset("out").classes == ("caf\xe9 cat", "dog")

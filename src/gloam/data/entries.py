@@ -1,6 +1,8 @@
 """What every reader does with one entry of a label file: read its values, or say what is wrong."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,8 +54,13 @@ def flag(value: Any, name: str) -> bool:
     return _FLAGS[text]
 
 
+def tidy(name: str) -> str:
+    """Two spellings that look the same must not become two classes."""
+    return re.sub("[\u00a0\u202f]", " ", unicodedata.normalize("NFC", name)).strip()
+
+
 def class_name(value: Any, name: str) -> str:
-    if not isinstance(value, str | int) or not (text := str(value).strip()):
+    if not isinstance(value, str | int) or not (text := tidy(str(value))):
         raise ValueError(f"{name} is missing or empty")
     return text
 

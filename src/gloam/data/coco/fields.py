@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gloam.data.dataset import Id
-from gloam.data.entries import number, reading
+from gloam.data.entries import number, reading, tidy
 from gloam.data.geometry import check_outline
 from gloam.support import rle
 
@@ -49,7 +49,7 @@ def category_names(path: Path, content: dict[str, Any]) -> dict[Id, str]:
     names: dict[Id, str] = {}
     with reading(path, "an entry of 'categories'"):
         for category in content["categories"]:
-            key, name = identifier(category["id"]), str(category["name"]).strip()
+            key, name = identifier(category["id"]), tidy(str(category["name"]))
             if category["name"] is None or not name:
                 raise ValueError(f"id {key} has no name")
             if names.setdefault(key, name) != name:

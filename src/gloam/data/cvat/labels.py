@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from gloam.data.dataset import Dataset, Sample, split_in, splits_by_folder
-from gloam.data.entries import class_name, flag, number, reading
+from gloam.data.entries import class_name, flag, number, reading, tidy
 from gloam.data.geometry import bounds, ellipse, turned_box
 from gloam.data.locating import Finder, image_folders, split_of
 from gloam.data.markup import read_xml, text_of
@@ -40,7 +40,7 @@ def read(source: Source, problems: Problems) -> Dataset | None:
     listed: list[str] = []
     entries: list[_Entry] = []
     for file in source.ending_in(".xml"):
-        if not mentions(file, b"<annotations"):
+        if file.name != "annotations.xml" and not mentions(file, b"<annotations"):
             continue
         with problems.guard(Kind.UNREADABLE_LABELS, file):
             if (root := read_xml(file)).tag == "annotations":
@@ -62,7 +62,7 @@ def _listed_classes(root: Element) -> list[str]:
     return [
         name
         for label in root.iterfind("meta//labels/label")
-        if (name := text_of(label, "name"))
+        if (name := tidy(text_of(label, "name")))
         and text_of(label, "type").lower() in _AREA_LABELS
         and not text_of(label, "parent")
     ]

@@ -14,7 +14,7 @@ from PIL import Image
 
 from gloam.data.coco.fields import identifier
 from gloam.data.dataset import Dataset
-from gloam.data.entries import class_name, flag, number, reading
+from gloam.data.entries import class_name, flag, number, reading, tidy
 from gloam.data.geometry import bounds, ellipse
 from gloam.data.per_image import assemble
 from gloam.data.problems import Kind, Problems
@@ -52,7 +52,7 @@ def read(source: Source, problems: Problems) -> Dataset | None:
 def _listed_classes(source: Source, used: set[str]) -> list[str]:
     """From the file that LabelMe's --labels takes. One that has none of the names in use is another thing."""
     for file in (file for file in source.files if file.name.lower() == CLASS_LIST):
-        names = [name for name in map(str.strip, read_lines(file)) if name and name not in _NO_CLASSES]
+        names = [name for name in map(tidy, read_lines(file)) if name and name not in _NO_CLASSES]
         if not used or used.intersection(names):
             return names
     return []

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gloam.data.dataset import Dataset
+from gloam.data.entries import tidy
 from gloam.data.per_image import assemble
 from gloam.data.problems import Kind, Problems
 from gloam.data.shapes import Annotation, Classes
@@ -46,7 +47,7 @@ def _listed_classes(source: Source, annotations: Iterable[Annotation]) -> Iterab
     has_background = any(shape.name == "background" for one in annotations for shape in one.shapes)
     rows = [line for file in source.files if file.name == CLASS_LIST for line in read_lines(file)]
     spellings: dict[str, str] = {}
-    for name in (row.rsplit(":", 3)[0].strip() for row in rows if row.strip() and not row.startswith("#")):
+    for name in (tidy(row.rsplit(":", 3)[0]) for row in rows if row.strip() and not row.startswith("#")):
         if name != "background" or has_background:
             spellings.setdefault(name.casefold(), name)
     return spellings.values()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from gloam.data.dataset import UNSPLIT, joins_train_and_val, split_in, split_name
-from gloam.data.entries import bytes_of
+from gloam.data.entries import bytes_of, tidy
 from gloam.data.locating import Finder, tails
 from gloam.data.problems import Kind, Problems
 from gloam.data.source import Source
@@ -65,7 +65,7 @@ def _class_lists(files: Iterable[Path]) -> list[Path]:
 
 
 def _listed_names(lists: Sequence[Path]) -> list[str]:
-    names, *others = ([line.strip() for line in read_lines(file) if line.strip()] for file in lists)
+    names, *others = ([tidy(line) for line in read_lines(file) if line.strip()] for file in lists)
     if any(other != names for other in others):
         raise GloamError(f"{some_of(lists)} name different classes. Make them agree, or keep one.")
     return names
@@ -118,7 +118,7 @@ def _from_yaml(file: Path, content: dict[str, Any], problems: Problems) -> Layou
     named = all(str(key).isdecimal() and isinstance(name, str) and name.strip() for key, name in pairs)
     if isinstance(given, str) or not pairs or not named:
         raise GloamError(f"{file}: 'names' must list the classes, as in names: [cat, dog]. Correct it.")
-    names = dict(sorted((int(key), name.strip()) for key, name in pairs))
+    names = dict(sorted((int(key), tidy(name)) for key, name in pairs))
 
     beside = Path(os.path.abspath(file.parent))
     if not isinstance(written := content.get("path", ""), str):

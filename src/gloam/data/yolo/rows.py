@@ -45,8 +45,11 @@ class Habits(NamedTuple):
 
 
 def read_rows(file: Path, layout: Layout) -> list[Row]:
-    rows = []
-    for number, line in enumerate(map(str.strip, read_lines(file)), 1):
+    rows: list[Row] = []
+    lines = read_lines(file)
+    # A title or a header has no number, and rows below it.
+    first = next((index for index, line in enumerate(lines) if re.search(r"(?<![a-zA-Z])\d", line)), 0)
+    for number, line in enumerate(map(str.strip, lines[first:]), first + 1):
         if not (fields := _fields(line)) or line.startswith("#"):
             continue
         try:
