@@ -7,7 +7,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import gloam
 from gloam import GloamError
-from gloam.analysis import stress as stress_module
 from gloam.data.conditions import with_conditions
 from gloam.data.formats import open_dataset
 from gloam.evaluation.brightness import with_brightness
@@ -109,26 +108,6 @@ def test_darkness_scales_linear_light_and_its_noise_grows_as_the_root_of_the_sig
     assert lights[0].std() / lights[1].std() == pytest.approx(2, rel=0.1)
 
 
-def test_a_stress_test_resumes_and_refuses_other_settings(scenes, trained, monkeypatch):
-    monkeypatch.setattr(stress_module, "write_stress", lambda *_: None)
-    real, calls = stress_module.measure, []
-
-    def counting(*arguments):
-        calls.append(1)
-        if len(calls) == 21:
-            raise KeyboardInterrupt
-        return real(*arguments)
-
-    monkeypatch.setattr(stress_module, "measure", counting)
-    with pytest.raises(KeyboardInterrupt):
-        gloam.stress(scenes, trained, out="out")
-    scores = gloam.stress(scenes, trained, out="out")["scores"]
-    assert (len(calls), sum(map(len, scores.values()))) == (62, 61)
-    assert scores["clean"]["0"]["ap"] == trained.metrics["ap"] > scores["darkening"]["5"]["ap"]
-    with pytest.raises(GloamError, match="seed"):
-        gloam.stress(scenes, trained, out="out", seed=1)
-
-
 def test_training_under_weather_with_curves_and_tensorboard(scenes, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOAM_CACHE", str(tmp_path / "cache"))
     shown = []
@@ -148,19 +127,3 @@ def test_training_under_weather_with_curves_and_tensorboard(scenes, tmp_path, mo
 @pytest.mark.parametrize("kind", sorted(CHALLENGES.keys() - {"codec error"}))
 def test_a_deep_picture_keeps_its_depth(kind):
     assert len(np.unique(challenged(noise() / np.float32(64), kind, 1, 0))) >= 256
-
-
-def test_a_rare_class_has_no_interval_and_a_perfect_condition_is_not_the_worst(tmp_path):
-    content = coco_content(36)
-    for number, image in enumerate(content["images"]):
-        image["conditions"] = {"sky": ["sun", "rain", "fog"][number // 12]}
-    results = [one | {"score": 0.996} for one in content["annotations"][::2] + content["annotations"][1:2]]
-    content["annotations"] = content["annotations"][:48:2] + content["annotations"][1:2]
-    labels, found = save_json(tmp_path / "labels.json", content), save_json(tmp_path / "r.json", results)
-    assert gloam.evaluate(labels, detections=found, out="out")["by_class_interval"]["dog"] == [0, 1]
-    page = Path("out/report.html").read_text()
-    assert (
-        "does worst" in page,
-        "12 false alarms in 12 images" in page,
-        "<strong>0.995</strong>" in page,
-    ) == (False, True, True)

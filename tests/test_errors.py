@@ -1,4 +1,6 @@
+import itertools
 import sys
+from collections import Counter
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -8,11 +10,12 @@ from pycocotools.cocoeval import COCOeval
 
 import gloam
 from gloam.data.formats import open_dataset
-from gloam.evaluation.errors import confusion
 from gloam.evaluation.matching import match
+from gloam.evaluation.mistakes import review
 from gloam.evaluation.precision import average_precision, precision_by_recall, resamples
 from gloam.evaluation.results import from_file
 from gloam.evaluation.thresholds import sweep
+from gloam.report.confusion import confusion
 from tests.planted import CAT, DOG, scripted
 from tests.support import coco_content, noise, random_results, save_coco, save_json
 from tools import peer
@@ -21,6 +24,11 @@ from tools import peer
 def matches_of(labels, results):
     dataset = open_dataset(labels, need_images=False)
     return match(dataset, *from_file(results, dataset, dataset))
+
+
+def cells_of(matches, score):
+    rows = confusion(matches, review(matches, score)).rows
+    return {(row.name, cell.heading): cell.count for row in rows for cell in row.cells.values()}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -116,7 +124,30 @@ def test_the_best_threshold_and_the_confusion_matrix_of_a_case_worked_by_hand(tm
         "false_alarms_per_image": 1,
         "objects": 4,
     }
-    assert confusion(matches, 0.7).tolist() == [[1, 0, 1], [1, 1, 0], [0, 1, 0]]
+    assert cells_of(matches, 0.7) == {
+        ("cat", "cat"): 1,
+        ("cat", "miss"): 1,
+        ("dog", "cat"): 1,
+        ("dog", "dog"): 1,
+        ("background", "dog"): 1,
+    }
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_matrix_accounts_for_every_detection_and_object_and_agrees_with_the_counts(tmp_path, seed):
+    labels, results, content, found = random_results(tmp_path, seed)
+    matches = matches_of(labels, results)
+    cells, kinds = cells_of(matches, 0.4), Counter(one.kind for one in review(matches, 0.4).mistakes)
+    assert len(kinds) == 6
+    for label, name in enumerate("abc"):
+        kept = sum(one["category_id"] == label and one["score"] >= 0.4 for one in found)
+        objects = sum(one["category_id"] == label for one in content["annotations"])
+        assert sum(count for (_, column), count in cells.items() if column == name) == kept
+        unmixed = sum(cells.get((name, column), 0) for column in (name, "loose box", "miss"))
+        assert unmixed <= objects <= sum(count for (row, _), count in cells.items() if row == name)
+    mixed = sum(cells.get(pair, 0) for pair in itertools.permutations("abc", 2))
+    named = {kind: sum(count for pair, count in cells.items() if kind in pair) for kind in kinds}
+    assert named | {"class": mixed} == kinds
 
 
 @pytest.mark.parametrize(("step", "miss"), [(2, 0.5), (0, 1)])

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -18,9 +19,38 @@ def truth_as_results(content):
     return [annotation | {"score": 0.9} for annotation in content["annotations"]]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_box_and_mask_scores_equal_pycocotools(tmp_path, seed):
-    file = real_data("coco-masks") / "annotations/instances_val2017.json"
+def drawn_masks(folder, seed):
+    """Star-shaped polygons of every size, and some crowds, which COCO stores as runs."""
+    random, content = np.random.default_rng(seed), {"info": {}, "images": [], "annotations": []}
+    content["categories"] = [{"id": 1, "name": "person"}, {"id": 5, "name": "kite"}]
+    for number in range(60):
+        angles, size = np.sort(random.uniform(0, 2 * np.pi, 9)), random.choice([14, 45, 95])
+        spokes = size * random.uniform(0.6, 1, (9, 1)) * np.stack([np.cos(angles), np.sin(angles)], 1)
+        polygon = [(random.uniform(size, 200 - size, 2) + spokes).ravel().tolist()]
+        (runs,) = coco_mask.frPyObjects(polygon, 200, 240)
+        crowd = number % 11 == 0
+        content["annotations"].append(
+            {
+                "id": number + 1,
+                "image_id": number % 12,
+                "category_id": int(random.choice([1, 5])),
+                "segmentation": runs | {"counts": runs["counts"].decode()} if crowd else polygon,
+                "bbox": coco_mask.toBbox(runs).tolist(),
+                "area": int(coco_mask.area(runs)),
+                "iscrowd": int(crowd),
+            }
+        )
+    content["images"] = [{"id": n, "file_name": f"{n}.png", "width": 240, "height": 200} for n in range(12)]
+    return save_json(folder / "labels.json", content)
+
+
+@pytest.mark.parametrize(("is_real", "seed"), [(False, 0), (False, 1), (True, 0)])
+def test_box_and_mask_scores_equal_pycocotools(tmp_path, is_real, seed):
+    file = (
+        real_data("coco-masks") / "annotations/instances_val2017.json"
+        if is_real
+        else drawn_masks(tmp_path, seed)
+    )
     truth, random, results = COCO(file), np.random.default_rng(seed), []
     for annotation in list(truth.anns.values()) * 3:
         box = np.abs(annotation["bbox"] + random.normal(0, 0.1, 4) * np.tile(annotation["bbox"][2:], 2))
@@ -42,6 +72,7 @@ def test_box_and_mask_scores_equal_pycocotools(tmp_path, seed):
         oracle.evaluate(), oracle.accumulate(), oracle.summarize()
         precision = oracle.eval["precision"][..., 0, -1]
         assert [scores[name] for name in HEADLINES] == pytest.approx(oracle.stats[:6], abs=1e-9)
+        assert 0 < oracle.stats[:6].min() < 0.9
         assert scores["by_class"]["person"] == pytest.approx(precision[:, :, 0].mean(), abs=1e-9)
         assert scores["by_iou"]["0.80"] == pytest.approx(precision[6][precision[6] >= 0].mean(), abs=1e-9)
 

@@ -17,6 +17,7 @@ from gloam.evaluation.results import Saved, from_file, title_of
 from gloam.evaluation.running import from_model, scored_pairs
 from gloam.evaluation.saved import MATCHES_NAME, save_matches
 from gloam.evaluation.scores import Metrics, measure
+from gloam.evaluation.subject import Subject, data_name, options_of
 from gloam.pipeline.detector import Detector, load
 from gloam.pipeline.filters import ClassNames
 from gloam.report.evaluation import write_report
@@ -89,17 +90,20 @@ def evaluate(
         metrics = measure(matches, name, note, detector.precision if detector else None)
         if folder is None:
             return metrics
-        options = [f"Its {ours} is scored as {theirs}." for ours, theirs in (mapping or {}).items()]
-        options += notes
-        options += ["It detects in tiles."] * bool(tile)
-        options += [f"It sees pictures with a short side of {size} px."] * bool(size)
+        subject: Subject = {
+            "model": detector.traits.name if detector else title_of("" if detections is None else detections),
+            "precision": metrics.get("precision"),
+            "options": options_of(detector, mapping, tile),
+            "notes": notes,
+            "data": data_name(whole),
+            "split": split_title(name, note),
+        }
         with deferred_interrupt(), all_or_none(products):
             if detections is None:
                 write_detections(folder / DETECTIONS_NAME, part, labels, results)
             write_json(folder / METRICS_NAME, metrics, indent=2)
-            save_matches(matches, split_title(name, metrics.get("split_note")), folder)
-            title = detector.traits.name if detector else title_of("" if detections is None else detections)
-            write_report(folder / REPORT_NAME, matches, metrics, title, options)
+            save_matches(matches, subject, metrics["unscored_classes"], folder)
+            write_report(folder / REPORT_NAME, matches, metrics, subject)
         return metrics
 
     return team.from_leader(scored)

@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 def of_metrics(metrics: Metrics) -> str:
     split = f"'{metrics['split']}'" + (f", {metrics['split_note']}" if "split_note" in metrics else "")
     parts = [_of_scores("Boxes", split, metrics)]
+    if "absent_images" in metrics:
+        rest = metrics["without_absent"]
+        parts.append(
+            f"The detections lack {counted(metrics['absent_images'], 'image')}, counted as missed above and "
+            "left out below.\n"
+            f"Without them: AP50:95 {percent(rest['ap'])}, AP50 {percent(rest['ap50'])}"
+        )
     parts += (_of_condition(column, table) for column, table in metrics["by_condition"].items())
     if "best_f1" in metrics:  # a resumed run may have kept an epoch that an earlier release scored
         lost = ", ".join(f"{kind} {percent(loss)}" for kind, loss in metrics["ap50_lost"].items())
@@ -61,10 +68,14 @@ def of_comparison(comparison: Comparison) -> str:
 def of_stress(result: Stress) -> str:
     scores = dict(result["scores"])
     clean = scores.pop("clean")["0"]
-    rows = [[kind, *(percent(cell["ap"]) for cell in levels.values())] for kind, levels in scores.items()]
+    levels = sorted({level for cells in scores.values() for level in cells})
+    rows = [
+        [kind, *(percent(cells[level]["ap"]) if level in cells else "-" for level in levels)]
+        for kind, cells in scores.items()
+    ]
     return (
         f"Box AP50:95 on {result['images']} of the {result['of_images']} images of split "
-        f"'{result['split']}': {percent(clean['ap'])} clean\n{aligned([['level', *'12345'], *rows])}"
+        f"'{result['split']}': {percent(clean['ap'])} clean\n{aligned([['level', *levels], *rows])}"
     )
 
 

@@ -102,9 +102,15 @@ def stress(
     data: Data,
     model: Model = None,
     out: Folder = None,
+    challenges: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Such as haze,rain,lens-blur. [default: all twelve]")
+    ] = None,
+    levels: Annotated[
+        str | None, typer.Option(metavar="1,3,5", help="From 1, the mildest, to 5. [default: all five]")
+    ] = None,
     split: Split = None,
     images: Annotated[
-        int | None, typer.Option(min=1, help="How many to use. [default: about 15 minutes' worth]")
+        int | None, typer.Option(min=1, help="How many to use. [default: 15 minutes' worth for a whole test]")
     ] = None,
     mapping: ClassMap = None,
     stride: Stride = 1,
@@ -114,7 +120,7 @@ def stress(
     precision: Arithmetic = "auto",
     device: Device = None,
 ) -> None:
-    """Score a model under twelve kinds of simulated trouble, at five levels. The same --out resumes."""
+    """Score a model under simulated darkness, weather and camera faults. The same --out resumes or widens."""
     from gloam.support.files import output_folder
 
     with output_folder(out, "stress") as folder:
@@ -122,6 +128,8 @@ def stress(
             data,
             model,
             out=folder,
+            challenges=challenges,
+            levels=levels,
             split=split,
             images=images,
             mapping=class_map(mapping),

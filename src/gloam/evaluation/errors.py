@@ -48,22 +48,6 @@ def lost_precision(matches: Matches) -> dict[str, float]:
     return {name: max(mended - actual, 0) for name, mended in gains.items()}
 
 
-def confusion(matches: Matches, score: float) -> np.ndarray:
-    """(C + 1, C + 1) counts, true class by detected class, of the data set's C and "nothing"."""
-    found, truth, outcome, faults = matches.found, matches.truth, matches.outcome[0, 0], _faults(matches)
-    nothing, shown, missed = len(matches.dataset.classes), found.score >= score, unfound(matches, score)
-    confused = _surest(
-        matches, np.flatnonzero(shown & (faults.kind == _CLASS) & _at(missed, faults.aim)), faults.aim
-    )
-    actual = np.where(outcome == HIT, found.label, nothing)
-    actual[confused], missed[faults.aim[confused]] = truth.label[faults.aim[confused]], False
-    counted = shown & ((outcome == HIT) | (outcome == WRONG))
-    table = np.zeros((nothing + 1, nothing + 1), int)
-    np.add.at(table, (actual[counted], found.label[counted]), 1)
-    np.add.at(table, (truth.label[missed], nothing), 1)
-    return table
-
-
 def unfound(matches: Matches, score: float) -> np.ndarray:
     """(G,) the objects that count, and that no detection from `score` up has matched."""
     missed = ~matches.truth.ignored

@@ -19,7 +19,7 @@ AREAS = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large
 LEAST_OVERLAP = 0.1  # under this, a detection has nothing to do with an object
 NOTHING = -1
 RUNNER_UP = "runner_up"  # marks an object's box for a less likely class: AP counts it, but `detect` drops it
-_MOST_DETECTIONS = 100  # for each image and class
+MOST_DETECTIONS = 100  # that COCO's AP counts for each image and class
 
 
 class Coverage(IntEnum):
@@ -83,12 +83,16 @@ class Matches:
 
     @cached_property
     def shown(self) -> Matches:
-        """`present`, with only the boxes that `detect` would give."""
+        """`present`, with the boxes that `detect` would give: no runner-up, and no limit on their number."""
         whole = self.present
-        if not any(RUNNER_UP in record for records in whole.results for record in records):
+        if not whole.has_runners_up and len(whole.found.image) == sum(map(len, whole.results)):
             return whole
         results = [[record for record in records if RUNNER_UP not in record] for records in whole.results]
-        return match(whole.dataset, results, self.classes, whole.coverage.tolist())
+        return match(whole.dataset, results, self.classes, whole.coverage.tolist(), most=np.inf)
+
+    @property
+    def has_runners_up(self) -> bool:
+        return any(RUNNER_UP in record for records in self.results for record in records)
 
     def ranking(self, area: str = "all") -> Ranking:
         index = list(AREAS).index(area)
@@ -106,6 +110,7 @@ def match(
     labels: Iterable[int],
     coverage: Sequence[Coverage] | None = None,
     kind: Literal["bbox", "segmentation"] = "bbox",
+    most: float = MOST_DETECTIONS,
 ) -> Matches:
     """Only the classes in `labels` take part."""
     # Equal scores are ranked by image id, as in COCO's own tools.
@@ -117,14 +122,14 @@ def match(
     )
     covered = np.array([coverage[image] if coverage else Coverage.SEARCHED for image in order], np.int8)
     classes = {label: dataset.classes[label] for label in sorted(labels)}
-    found, truth = _found(results, kind), _truth(dataset.samples, classes)
+    found, truth = _found(results, kind, most), _truth(dataset.samples, classes)
     overlaps = _overlaps(dataset.samples, results, found, truth, kind)
     return Matches(
         dataset, results, classes, covered, found, truth, overlaps, *_assign(found, truth, overlaps)
     )
 
 
-def _found(results: Results, kind: str) -> Found:
+def _found(results: Results, kind: str, most: float) -> Found:
     def area(record: dict[str, Any]) -> float:
         return record["bbox"][2] * record["bbox"][3] if kind == "bbox" else rle.area(record[kind])
 
@@ -136,7 +141,7 @@ def _found(results: Results, kind: str) -> Found:
     table = np.fromiter(rows, "i4, i4, f8, f8, i4")
     image, label, score = (table[name] for name in ("f0", "f1", "f2"))
     by_group = np.lexsort((-score, label, image))
-    kept = by_group[_places(image[by_group], label[by_group]) < _MOST_DETECTIONS]
+    kept = by_group[_places(image[by_group], label[by_group]) < most]
     table = table[kept[np.lexsort((-score[kept], label[kept]))]]
     return Found(*(np.ascontiguousarray(table[f"f{column}"]) for column in range(5)))
 

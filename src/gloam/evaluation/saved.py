@@ -3,14 +3,16 @@
 import hashlib
 import json
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gloam.evaluation.matching import Matches
+from gloam.evaluation.matching import Coverage, Matches
 from gloam.evaluation.precision import Ranking
 from gloam.evaluation.scores import units_of
+from gloam.evaluation.subject import Subject
 from gloam.support.errors import GloamError
 from gloam.support.files import check_version, replacing
 
@@ -25,9 +27,13 @@ class SavedMatches(NamedTuple):
     conditions: list[dict[str, str]]
     units: np.ndarray
     ranking: Ranking
+    names: list[str]  # of the images
+    coverage: Sequence[int]
+    subject: Subject | None = None
+    unscored_classes: Sequence[str] = ()
 
 
-def save_matches(matches: Matches, split: str, folder: Path) -> None:
+def save_matches(matches: Matches, subject: Subject, unscored_classes: list[str], folder: Path) -> None:
     dataset, images = matches.dataset, []
     for sample in dataset.samples:
         labels = [
@@ -39,14 +45,25 @@ def save_matches(matches: Matches, split: str, folder: Path) -> None:
         )
     header = {
         "format_version": FORMAT_VERSION,
-        "split": split,
+        "split": subject["split"],
         "classes": {name: label for label, name in matches.classes.items()},
         "images": images,
         "conditions": [dict(sample.conditions) for sample in dataset.samples],
     }
+    # Apart from the header, so that 0.2.0 can still read the file.
+    about = {
+        "names": [sample.name for sample in dataset.samples],
+        "coverage": matches.coverage.tolist(),
+        "subject": subject,
+        "unscored_classes": unscored_classes,
+    }
     arrays = {"units": units_of(dataset.samples), **matches.ranking()._asdict()}
     with replacing(folder / MATCHES_NAME) as scratch, scratch.open("wb") as file:
-        np.savez_compressed(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+        np.savez_compressed(file, header=_packed(header), about=_packed(about), **arrays)
+
+
+def _packed(content: object) -> np.ndarray:
+    return np.frombuffer(json.dumps(content).encode(), np.uint8)
 
 
 def load_matches(folder: Path) -> SavedMatches:
@@ -62,8 +79,14 @@ def load_matches(folder: Path) -> SavedMatches:
         with np.load(file, allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].tobytes())
             check_version(file, header.pop("format_version"), FORMAT_VERSION)
+            count = len(header["images"])
+            unnamed = {"names": [""] * count, "coverage": [Coverage.SEARCHED] * count}
+            about = json.loads(arrays["about"].tobytes()) if "about" in arrays else unnamed
             return SavedMatches(
-                **header, units=arrays["units"], ranking=Ranking(*(arrays[name] for name in Ranking._fields))
+                **header,
+                **about,
+                units=arrays["units"],
+                ranking=Ranking(*(arrays[name] for name in Ranking._fields)),
             )
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError, TypeError) as error:
         raise GloamError(f"{file} is damaged. Run 'gloam eval' again.") from error

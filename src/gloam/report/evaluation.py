@@ -1,125 +1,90 @@
 """report.html: where one detector fails on one data set."""
 
+from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from gloam.evaluation.brightness import LEVELS
-from gloam.evaluation.errors import confusion, false_alarms
-from gloam.evaluation.matching import Matches
-from gloam.evaluation.precision import IOUS, RECALLS, precision_by_recall
-from gloam.evaluation.scores import Metrics, Scores, condition_groups, units_of
-from gloam.report.charts import as_image, chart
+from gloam.evaluation.matching import MOST_DETECTIONS, Coverage, Matches
+from gloam.evaluation.mistakes import review
+from gloam.evaluation.precision import IOUS, RECALLS, Ranking, precision_by_recall
+from gloam.evaluation.scores import Metrics
+from gloam.evaluation.subject import Subject
+from gloam.report.conditions import conditions_of
+from gloam.report.confusion import confusion
 from gloam.report.gallery import worst_images
 from gloam.report.pages import write_page
+from gloam.report.plots import PERCENTS, Plot, ticks
+from gloam.report.thresholds import choices
 
-_ERRORS = {
-    "class": "an object found in the right place but given the wrong class",
-    "location": "the right class in a box that overlaps the object too little",
-    "both": "the wrong class in a box that overlaps an object too little",
-    "duplicate": "a second detection of an object that is already found",
-    "background": "a detection where no object is labelled",
-    "miss": "an object that nothing was detected near",
-}
-_LEAST_TO_RANK = 10  # images or sequences; a rarer condition would be the worst by luck
-_CURVES, _CONFUSED = 10, 20  # the most classes that each can show legibly
+_CURVE_STYLES = ("first", "second", "third", "fourth", "fifth", "sixth")
 
 
-class Weakness(NamedTuple):
-    column: str
-    value: str
-    scores: Scores
-
-
-def write_report(path: Path, matches: Matches, metrics: Metrics, detector: str, options: list[str]) -> None:
-    """`options` are sentences on how the detector was run."""
-    ranking = matches.ranking()
-    labels, objects = np.unique(ranking.truth_label, return_counts=True)
-    counts = {
-        matches.classes[label]: (count, len(set(ranking.truth_image[ranking.truth_label == label])))
-        for label, count in zip(labels.tolist(), objects.tolist(), strict=True)
-    }
-    by_size = {}
-    for size in ("small", "medium", "large"):
-        images = matches.ranking(size).truth_image
-        by_size[size] = len(images), len(set(images))
-    commonest = labels[np.argsort(-objects, kind="stable")].tolist()
-    score = metrics["best_f1"]["score"]
-    samples = matches.dataset.samples
-    groups, units = condition_groups([sample.conditions for sample in samples]), units_of(samples)
-    alarms = np.bincount(matches.found.image[false_alarms(matches, score)], minlength=len(samples))
-    empty = [
-        (column, value, len(images), alarms[images].sum())
-        for (column, value), images in groups.items()
-        if value not in metrics["by_condition"].get(column, ()) and alarms[images].any()
-    ]
+def write_report(path: Path, matches: Matches, metrics: Metrics, subject: Subject) -> None:
+    ranking, shown, score = matches.ranking(), matches.shown, metrics["best_f1"]["score"]
+    samples, reviewed = matches.dataset.samples, review(shown, score)
+    objects = Counter(ranking.truth_label.tolist())
+    commonest = {matches.classes[label]: label for label, _ in objects.most_common()}
+    errors, lost = Counter(mistake.kind for mistake in reviewed.mistakes), metrics["ap50_lost"]
     write_page(
         path,
         "report.html",
+        {"rate": _rate},
+        subject=subject,
         metrics=metrics,
-        detector=detector,
-        data=matches.dataset.source.absolute().name,
-        unit="sequences" if any(sample.video for sample in matches.dataset.samples) else "images",
-        options=options,
-        weaknesses=_weaknesses(metrics, {key: len(set(units[images])) for key, images in groups.items()}),
-        empty_conditions=empty,
-        class_counts=counts,
-        size_counts=by_size,
-        errors=_ERRORS,
+        unit="sequence" if any(sample.video for sample in samples) else "image",
+        absent=[samples[image].name for image in np.flatnonzero(matches.coverage == Coverage.ABSENT)],
+        silent=int((matches.coverage == Coverage.SILENT).sum()),
+        conditions=conditions_of(matches, metrics, reviewed),
         measured=LEVELS,
-        recall_chart=_recall_chart(
-            {matches.classes[label]: precision_by_recall(ranking, label) for label in commonest}
-        ),
-        iou_chart=_iou_chart(metrics),
-        confusion=_confusion_table(matches, score),
-        gallery=worst_images(matches, score),
+        class_counts={name: _counts(ranking.of_label(label)) for name, label in commonest.items()},
+        size_counts={size: _counts(matches.ranking(size)) for size in ("small", "medium", "large")},
+        choices=choices(shown, metrics),
+        has_runners_up=matches.has_runners_up,
+        crowded=_crowded_images(shown, score),
+        most_detections=MOST_DETECTIONS,
+        error_counts=errors,
+        error_kinds=sorted(lost, key=lambda kind: (-errors[kind], -lost[kind])),
+        confusion=confusion(shown, reviewed),
+        recall_plot=_recall_plot(ranking, [*commonest.values()]),
+        curve_styles=[*zip(_CURVE_STYLES, commonest, strict=False)],
+        iou_plot=_iou_plot(metrics),
+        gallery=worst_images(shown, reviewed, score),
     )
 
 
-def _weaknesses(metrics: Metrics, units: dict[tuple[str, str], int]) -> list[Weakness]:
-    """Each column's worst value, where that is below both the overall score and another value's."""
-    worst = []
-    for column, table in metrics["by_condition"].items():
-        ranked = [
-            Weakness(column, *entry) for entry in table.items() if units[column, entry[0]] >= _LEAST_TO_RANK
-        ]
-        ranked.sort(key=lambda weakness: weakness.scores["ap"])
-        if ranked and ranked[0].scores["ap"] < min(ranked[-1].scores["ap"], metrics["ap"]):
-            worst.append(ranked[0])
-    return sorted(worst, key=lambda weakness: weakness.scores["ap"])[:3]
+def _rate(per_image: float) -> str:
+    """Short, and never 0 for a rare event."""
+    if per_image < 0.01:
+        return np.format_float_positional(per_image, 1, fractional=False, trim="-")
+    return f"{per_image:.{2 if per_image < 1 else 1 if per_image < 10 else 0}f}"
 
 
-def _recall_chart(curves: dict[str, np.ndarray]) -> str:
-    shown = dict(list(curves.items())[:_CURVES])
-    with chart(5.4, 3.6) as figure:
-        axes = figure.subplots()
-        lines = [axes.plot(RECALLS, curve, linewidth=1)[0] for curve in shown.values()]
-        lines += axes.plot(RECALLS, np.mean(list(curves.values()), 0), color="black", linewidth=2.5)
-        axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
-        names = ["".join(filter(str.isprintable, name))[:18] for name in shown]
-        figure.legend(lines, [*names, "all classes"], loc="outside right center")
-        return as_image(figure)
+def _crowded_images(shown: Matches, score: float) -> int:
+    """Those with more detections of one class than AP counts."""
+    kept = shown.found.score >= score
+    counts = Counter(zip(shown.found.image[kept].tolist(), shown.found.label[kept].tolist(), strict=True))
+    return len({image for (image, _), count in counts.items() if count > MOST_DETECTIONS})
 
 
-def _iou_chart(metrics: Metrics) -> str:
-    with chart(5.4, 3.6) as figure:
-        axes = figure.subplots()
-        for name, scores in (("boxes", metrics), ("masks", metrics.get("mask"))):
-            if scores:
-                axes.plot(IOUS, [100 * ap for ap in scores["by_iou"].values()], "o-", label=name)
-        axes.set(xlabel="IoU threshold", ylabel="AP", ylim=(0, 102))
-        axes.legend()
-        return as_image(figure)
+def _counts(ranking: Ranking) -> tuple[int, int]:
+    """Of objects, and of the images that hold them."""
+    return len(ranking.truth_image), len(np.unique(ranking.truth_image))
 
 
-def _confusion_table(matches: Matches, score: float) -> list[tuple[str, list[int]]]:
-    """Rows with their names; the columns are the same. The rarest classes of many are put together."""
-    table = confusion(matches, score)
-    busy = sorted(matches.classes, key=lambda label: -table[label].sum() - table[:, label].sum())
-    busy = [label for label in busy if table[label].any() or table[:, label].any()]
-    groups = [(matches.classes[label], [label]) for label in sorted(busy[:_CONFUSED])]
-    groups += [("(others)", busy[_CONFUSED:])] * (len(busy) > _CONFUSED) + [("(nothing)", [-1])]
-    return [
-        (name, [int(table[np.ix_(rows, columns)].sum()) for _, columns in groups]) for name, rows in groups
-    ]
+def _recall_plot(ranking: Ranking, labels: list[int]) -> Plot:
+    plot = Plot("Precision against recall", ticks(np.linspace(0, 1, 6), 100), PERCENTS)
+    curves = [precision_by_recall(ranking, label) for label in labels]
+    for style, curve in zip(_CURVE_STYLES, curves, strict=False):
+        plot.line(style, RECALLS, curve)
+    plot.line("whole", RECALLS, np.mean(curves, 0))
+    return plot
+
+
+def _iou_plot(metrics: Metrics) -> Plot:
+    plot = Plot("AP against the IoU that a match needs", ticks(IOUS[::3]), PERCENTS)
+    for style, scores in (("first", metrics), ("second", metrics.get("mask"))):
+        if scores:
+            plot.line(style, IOUS, [*scores["by_iou"].values()], dotted=True)
+    return plot

@@ -1,77 +1,123 @@
 """The images on which a detector does worst."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
+from gloam.data.dataset import Sample
 from gloam.data.pixels import loaders
-from gloam.evaluation.errors import false_alarms, unfound
 from gloam.evaluation.matching import Matches
-from gloam.evaluation.precision import HIT, WRONG
+from gloam.evaluation.mistakes import Mistake, Review
+from gloam.evaluation.precision import HIT
 from gloam.media.images import to_bytes
 from gloam.report.pages import thumbnail
 from gloam.support.errors import GloamError
 
-_IMAGES = 12
-_MOST_BOXES = 150  # of each sort, on one image
+_IMAGES, _SIDE = 12, 1280
+_CLOSE_UPS, _CLOSE_UP_SIDE = 6, 160
+_LEAST_OUTLINE = 0.025  # of the picture's long side; round anything smaller, the line would hide the object
 
 
 class Mark(NamedTuple):
-    sort: str  # found or missed for an object; right or wrong for a detection
+    sort: str  # right or wrong for a detection; missed, or the target of a wrong one, for an object
     box: list[float]  # left, top, width, height
     text: str
 
 
+class View(NamedTuple):
+    picture: str
+    window: list[float]  # the part of the image that it shows, as a box
+    marks: list[Mark]  # in the order of drawing
+
+
 class Exhibit(NamedTuple):
     name: str
-    width: int
-    height: int
-    picture: str
-    marks: list[Mark]
+    whole: View
+    close_ups: list[View]
     missed: int
     wrong: int
 
 
-def worst_images(matches: Matches, score: float) -> list[Exhibit]:
-    """By misses plus wrong detections from `score` up. A video's sequence is shown once at most."""
-    found, truth, samples = matches.found, matches.truth, matches.dataset.samples
-    missed, wrong = unfound(matches, score), false_alarms(matches, score)
-    misses, mistakes = (
-        np.bincount(images, minlength=len(samples)) for images in (truth.image[missed], found.image[wrong])
-    )
+def worst_images(matches: Matches, review: Review, score: float) -> list[Exhibit]:
+    """By their number of mistakes. A video's sequence is shown once at most."""
+    by_image = [[*group] for _, group in itertools.groupby(review.mistakes, lambda mistake: mistake.image)]
     exhibits: list[Exhibit] = []
     shown = set()
-    for image in np.argsort(-(misses + mistakes), kind="stable").tolist():
-        sample = samples[image]
-        if len(exhibits) == _IMAGES or not misses[image] + mistakes[image]:
+    for mistakes in sorted(by_image, key=len, reverse=True):
+        sample = matches.dataset.samples[mistakes[0].image]
+        scene = sample.video.sequence if sample.video else sample.path
+        if len(exhibits) == _IMAGES:
             break
-        if (
-            scene := sample.video.sequence if sample.video else sample.path
-        ) in shown or not sample.path.exists():
+        if scene in shown or not sample.path.exists():
             continue
         shown.add(scene)
         try:
-            (picture,) = (thumbnail(to_bytes(load()), 640) for load in loaders([sample]))
+            (pixels,) = (to_bytes(load()) for load in loaders([sample]))
         except GloamError:  # saved detections can be scored without readable images
             continue
-        marks = list(_marks(matches, image, missed, score))
-        exhibits.append(
-            Exhibit(sample.name, sample.width, sample.height, picture, marks, misses[image], mistakes[image])
-        )
+        right = [*_right(matches, mistakes[0].image, score)]
+        exhibits.append(_exhibit(sample, pixels, mistakes, right, matches.dataset.classes))
     return exhibits
 
 
-def _marks(matches: Matches, image: int, missed: np.ndarray, score: float) -> Iterator[Mark]:
-    found, truth, outcome = matches.found, matches.truth, matches.outcome[0, 0]
-    for index in np.flatnonzero((truth.image == image) & ~truth.ignored)[:_MOST_BOXES]:
-        instance = matches.dataset.samples[image].instances[truth.position[index]]
-        yield Mark("missed" if missed[index] else "found", instance.xywh, matches.classes[instance.label])
-    shown = (found.image == image) & (found.score >= score) & ((outcome == HIT) | (outcome == WRONG))
-    for index in np.flatnonzero(shown)[:_MOST_BOXES]:
+def _exhibit(
+    sample: Sample, pixels: np.ndarray, mistakes: list[Mistake], right: list[Mark], names: Sequence[str]
+) -> Exhibit:
+    wrong = [_marks(one, names) for one in mistakes if one.kind != "miss"]
+    missed = [_marks(one, names) for one in mistakes if one.kind == "miss"]
+    missed.sort(key=lambda marks: max(marks[-1].box[2:]))  # the smallest have most need of a close-up
+    close = [*missed[: max(_CLOSE_UPS - 2, _CLOSE_UPS - len(wrong))], *wrong][:_CLOSE_UPS]
+    least = _LEAST_OUTLINE * max(sample.width, sample.height)
+    marks = [
+        mark._replace(box=_at_least(mark.box, least)) for mark in itertools.chain(right, *wrong, *missed)
+    ]
+    whole = View(thumbnail(pixels, _SIDE), [0, 0, sample.width, sample.height], marks)
+    picture = Image.fromarray(pixels)
+    return Exhibit(
+        sample.name, whole, [_close_up(picture, sample, one) for one in close], len(missed), len(wrong)
+    )
+
+
+def _right(matches: Matches, image: int, score: float) -> Iterator[Mark]:
+    found = matches.found
+    for index in np.flatnonzero(
+        (found.image == image) & (found.score >= score) & (matches.outcome[0, 0] == HIT)
+    ):
         text = f"{matches.classes[found.label[index]]} {found.score[index]:.2f}"
-        yield Mark(
-            "right" if outcome[index] == HIT else "wrong",
-            matches.results[image][found.position[index]]["bbox"],
-            text,
-        )
+        yield Mark("right", matches.results[image][found.position[index]]["bbox"], text)
+
+
+def _marks(mistake: Mistake, names: Sequence[str]) -> list[Mark]:
+    """The mistake's own comes last."""
+    name, target = names[mistake.label], mistake.target
+    if mistake.kind == "miss":
+        return [Mark("missed", mistake.box, f"missed {name}")]
+    other = names[target.label] if target else ""
+    reason = {
+        "class": f"labelled {other}",
+        "location": "loose box",
+        "both": f"near {other}",
+        "duplicate": "duplicate",
+        "background": "no label here",
+    }[mistake.kind]
+    own = Mark("wrong", mistake.box, f"{name} {mistake.score:.2f}: {reason}")
+    return [Mark("target", target.xywh, f"labelled {other}"), own] if target else [own]
+
+
+def _at_least(box: list[float], side: float) -> list[float]:
+    left, top, width, height = box
+    wider, higher = max(side - width, 0), max(side - height, 0)
+    return [left - wider / 2, top - higher / 2, width + wider, height + higher]
+
+
+def _close_up(picture: Image.Image, sample: Sample, marks: list[Mark]) -> View:
+    size, box = np.array([sample.width, sample.height]), np.array(marks[-1].box)
+    sides = np.minimum(max(1.8 * box[2:].max(), 24), size)
+    corner = (box[:2] + box[2:] / 2 - sides / 2).clip(0, size - sides)
+    edges = (np.array([corner, corner + sides]) * picture.size / size).clip(0, picture.size)
+    width, height = np.ceil(_CLOSE_UP_SIDE * sides / sides.max()).astype(int).tolist()
+    crop = picture.resize((width, height), box=tuple(edges.ravel().tolist()))
+    return View(thumbnail(np.asarray(crop), _CLOSE_UP_SIDE), [*corner.tolist(), *sides.tolist()], marks)
