@@ -142,3 +142,22 @@ def test_a_pickle_gives_its_tensors_and_runs_nothing(detr, tmp_path):
 def test_a_name_that_is_no_repository_is_explained(name):
     with pytest.raises(GloamError, match="neither a folder nor a repository"):
         gloam.load(name)
+
+
+def test_the_weights_are_fetched_only_for_a_detector_and_never_with_code(detr, tmp_path, monkeypatch):
+    def download(repository, allow_patterns):
+        for file in (
+            file for pattern in allow_patterns for file in (tmp_path / "hub" / repository).glob(pattern)
+        ):
+            shutil.copy(file, save_json(tmp_path / "fetched" / repository / file.name, None))
+        return tmp_path / "fetched" / repository
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    for name in ("detr", "vit"):
+        (shutil.copytree(detr, tmp_path / "hub/owner" / name) / "own.py").touch()
+    save_json(tmp_path / "hub/owner/vit/config.json", {"model_type": "vit"})
+    assert gloam.load("hf:owner/detr").classes == ("cat", "dog")
+    with pytest.raises(GloamError, match="not an object detector"):
+        gloam.load("hf:owner/vit")
+    others = [file for file in (tmp_path / "fetched").rglob("*.*") if file.suffix != ".json"]
+    assert others == [tmp_path / "fetched/owner/detr/model.safetensors"]

@@ -80,6 +80,16 @@ def test_a_numbering_in_doubt_is_named_and_can_be_stated(tmp_path, numbering, na
     assert ap(data, found, numbering=hinted) == ap(data, found, numbering=numbering) == 1
 
 
+@pytest.mark.parametrize("numbering", ["coco80+1", "coco91"])
+def test_many_boxes_settle_a_doubt(tmp_path, notes, numbering):
+    content = json.loads(labelled(tmp_path).read_text())
+    content["images"] = [content["images"][0] | {"id": n, "file_name": f"{n}.png"} for n in range(100)]
+    content["annotations"] = [content["annotations"][n % 5] | {"id": n, "image_id": n} for n in range(100)]
+    found = [results(numbering)[n % 5] | {"image_id": n} for n in range(100)]
+    assert ap(save_json(tmp_path / "many/labels.json", content), found) == 1
+    assert f"(--numbering {numbering})" in notes.text
+
+
 def test_own_ids_that_are_one_too_low_are_not_taken_for_cocos(tmp_path):
     found = [one | {"category_id": one["category_id"] - 1} for one in results("labels")]
     with pytest.raises(GloamError, match="does not show"):
@@ -130,10 +140,11 @@ def test_yolo_text_is_named_by_its_class_list_and_an_image_without_a_file_has_no
     assert sorted(from_file(folder, data, data)[2]) == [Coverage.SEARCHED] * 4 + [Coverage.SILENT]
 
 
-def test_cocos_numbers_in_yolo_text_are_not_taken_for_the_labels(tmp_path):
+@pytest.mark.parametrize(("written", "hint"), [("coco80", "coco80"), ("labels", r"labels\+1")])
+def test_other_numbers_in_yolo_text_are_not_taken_for_the_labels(tmp_path, written, hint):
     names = ["People", "Bicycle"]
-    with pytest.raises(GloamError, match="under --numbering coco80\\."):
-        ap(labelled(tmp_path, names), save_rows(tmp_path / "found", NUMBERS["coco80"], names=names))
+    with pytest.raises(GloamError, match=rf"under --numbering {hint}\."):
+        ap(labelled(tmp_path, names), save_rows(tmp_path / "found", NUMBERS[written], names=names))
 
 
 def test_the_page_says_when_there_were_no_scores(tmp_path):

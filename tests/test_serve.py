@@ -199,12 +199,12 @@ def test_a_full_queue_refuses_at_once_and_skips_those_who_left(start, stub):
     def waiting(count):
         until(lambda: client.get("/health").json()["requests"] == count)
 
-    with ThreadPoolExecutor(2) as pool:
-        patient = [pool.submit(client.post, DEEPSTACK, files=picture(count)) for count in (1, 2)]
-        waiting(2)
+    with ThreadPoolExecutor(3) as pool:
+        patient = [pool.submit(client.post, DEEPSTACK, files=picture(count)) for count in (1, 2, 3)]
+        waiting(3)
         request = client.build_request("POST", DEEPSTACK, files=picture())
         leaving = [
-            http.client.HTTPConnection("127.0.0.1", request.url.port) for _ in range(MOST_REQUESTS - 2)
+            http.client.HTTPConnection("127.0.0.1", request.url.port) for _ in range(MOST_REQUESTS - 3)
         ]
         for connection in leaving:
             connection.request("POST", DEEPSTACK, request.read(), dict(request.headers))
@@ -214,9 +214,9 @@ def test_a_full_queue_refuses_at_once_and_skips_those_who_left(start, stub):
             connection.close()
         waiting(MOST_REQUESTS)
         stub.free.set()
-        assert [len(answer.result().json()["predictions"]) for answer in patient] == [1, 2]
+        assert [len(answer.result().json()["predictions"]) for answer in patient] == [1, 2, 3]
     waiting(0)
-    assert stub.calls == 2
+    assert stub.calls == 3
 
 
 def test_requests_that_share_a_batch_keep_their_own_pictures_and_scores(start, stub):

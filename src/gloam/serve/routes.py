@@ -26,7 +26,7 @@ Score = Annotated[float | None, Form(ge=0, le=1, description="From 0 to 1, in pl
 Key = Annotated[str | None, Form(description="The server's --key, unless it is sent as a bearer token")]
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
-_FAILURES: dict[int | str, dict[str, Any]] = {
+_FAILURES: dict[Any, dict[str, Any]] = {
     status: {"model": answers.Failure, "description": description}
     for status, description in {
         400: "A field is missing or wrong, or the picture is damaged",

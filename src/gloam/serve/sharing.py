@@ -65,8 +65,8 @@ class Queue:
     def __init__(self, detector: Detector) -> None:
         self.detector = replace(detector, finder=SharedFinder(detector.finder))
         self.length = 0
-        # A batch in the network and the next being decoded. The others wait as their small encoded files.
-        lanes = 2 * detector.traits.batch
+        # A batch in the network, the next one ready, and a picture being decoded. The rest wait as files.
+        lanes = 2 * detector.traits.batch + 1
         self._lanes, self._threads = asyncio.Semaphore(lanes), ThreadPoolExecutor(lanes, "request")
 
     async def detect(

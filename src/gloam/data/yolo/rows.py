@@ -14,7 +14,7 @@ from gloam.data.yolo.layout import Layout
 from gloam.support.errors import GloamError
 from gloam.support.files import read_lines
 
-_LARGEST_FRACTION = 2  # a box may overhang its image, but beyond this the numbers are pixels
+LARGEST_FRACTION = 2  # a box may overhang its image, but beyond this the numbers are pixels
 _EXPECTED = "expected a class number, then centre x, centre y, width and height, or a polygon's x y pairs"
 
 
@@ -50,7 +50,7 @@ def read_rows(file: Path, layout: Layout) -> list[Row]:
     # A title or a header has no number, and rows below it.
     first = next((index for index, line in enumerate(lines) if re.search(r"(?<![a-zA-Z])\d", line)), 0)
     for number, line in enumerate(map(str.strip, lines[first:]), first + 1):
-        if not (fields := _fields(line)) or line.startswith("#"):
+        if not (fields := fields_of(line)) or line.startswith("#"):
             continue
         try:
             key, *values = map(float, fields[:5] if layout.keypoints or len(fields) == 6 else fields)
@@ -95,7 +95,7 @@ def instances_of(
             values = values[:-1]
         elif has_ids and row.track_id is not None:
             values = values[:-2]
-        if max(map(abs, values)) > _LARGEST_FRACTION:
+        if max(map(abs, values)) > LARGEST_FRACTION:
             raise _bad(file, row, "coordinates must be fractions of the image's width and height, not pixels")
         scaled = [round(value * (height if index % 2 else width), 4) for index, value in enumerate(values)]
         if len(scaled) == 4:
@@ -107,7 +107,7 @@ def instances_of(
     return tuple(instances)
 
 
-def _fields(line: str) -> list[str]:
+def fields_of(line: str) -> list[str]:
     """A comma is a decimal point wherever something else separates the numbers."""
     fields = [field.strip(",") for field in re.findall(r'[^\s;"]+', line)]
     if len(fields) < 5:

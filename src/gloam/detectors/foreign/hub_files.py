@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tqdm import tqdm
 
 from gloam.detectors.foreign.common import cause
 from gloam.support.console import log, some_of
@@ -66,7 +65,8 @@ def _cached(repository: str) -> Path | None:
 
 def _downloaded(repository: str) -> Path:
     # The settings come first, since the weights of a model that is no detector may run to gigabytes.
-    _check_detector(HUB_PREFIX + repository, _download(repository, _SETTINGS, tqdm_class=_NoBar))
+    with _quietly():
+        _check_detector(HUB_PREFIX + repository, _download(repository, _SETTINGS))
     log.info("Downloading %s", repository)
     for weights in (_SAFETENSORS, _PICKLES):
         folder = _download(repository, [*_SETTINGS, weights, f"{weights}.index.json"])
@@ -75,17 +75,12 @@ def _downloaded(repository: str) -> Path:
     return folder
 
 
-class _NoBar(tqdm):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"disable": True})
-
-
-def _download(repository: str, patterns: Sequence[str], **options: Any) -> Path:
+def _download(repository: str, patterns: Sequence[str]) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HFValidationError
 
     try:
-        return Path(snapshot_download(repository, allow_patterns=list(patterns), **options))
+        return Path(snapshot_download(repository, allow_patterns=list(patterns)))
     except HFValidationError as error:
         raise GloamError(
             f"{HUB_PREFIX}{repository} names neither a folder nor a repository. Write it as {_EXAMPLE}."
@@ -128,7 +123,7 @@ def _fetches_code(settings: Any) -> bool:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Without transformers' bars and its table of weights, so that a failure is one message."""
+    """Without the libraries' bars and their table of weights, so that a failure is one message."""
     from transformers.utils import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

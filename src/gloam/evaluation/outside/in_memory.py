@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gloam.data.dataset import Dataset, Sample
+from gloam.data.dataset import Dataset, Id, Sample
 from gloam.detections import Detections
 from gloam.evaluation.outside.coco_results import read_coco
 from gloam.evaluation.outside.images import Mention, match_images
@@ -24,7 +24,7 @@ def read_given(given: Given, split: Dataset, whole: Dataset) -> Listing:
         given = [given]
     if not isinstance(given, Iterable):
         raise GloamError(f"{SOURCE} takes a path, or a list of COCO results or of Detections. {_BY_NAME}")
-    items = list(given.values() if isinstance(given, Mapping) else given)
+    items: list[Any] = list(given.values() if isinstance(given, Mapping) else given)
     if not items or not all(isinstance(item, Detections) for item in items):
         return read_coco(Path(SOURCE), _plain(given if isinstance(given, Mapping) else items), split, whole)
     if not isinstance(given, Mapping):
@@ -77,7 +77,5 @@ def _listing(pairs: Sequence[tuple[Sample, Detections]]) -> Listing:
         for sample, found in pairs
         for name, record in zip(found.names, found.to_coco(), strict=True)
     ]
-    names = {name: name for _, found in pairs for name in found.classes}
-    return Listing(
-        SOURCE, entries, names={**names}, searched={id(one) for one, _ in pairs}, lists_images=True
-    )
+    names: dict[Id, str] = {name: name for _, found in pairs for name in found.classes}
+    return Listing(SOURCE, entries, names=names, searched={id(one) for one, _ in pairs}, lists_images=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -30,6 +30,7 @@ COCO_NUMBERINGS: dict[str, dict[Id, str]] = {
     "coco80+1": dict(enumerate(COCO_NAMES, 1)),
     "coco91": dict(zip(COCO_IDS, COCO_NAMES, strict=True)),
 }
+_SURE_FACTOR, _SURE_OBJECTS = 10, 20
 _CHOICES = f"{', '.join(TITLES)}, or a file of class names"
 
 
@@ -57,7 +58,7 @@ def own_tables(listing: Listing, split: Dataset, whole: Dataset) -> dict[str, Ta
 def told_numbering(
     listing: Listing, own: Mapping[str, Table], whole: Dataset, mapping: Mapping[str, str]
 ) -> str:
-    """The one that the numbers show. The boxes never choose it, but they can object to it."""
+    """The one that the numbers show. The boxes can object to it, and settle a doubt if they leave none."""
     used = listing.first_uses.keys()
     tables = {**own, **{key: _coco_table(key, used, whole, mapping) for key in COCO_NUMBERINGS}}
     fitting = [
@@ -65,30 +66,36 @@ def told_numbering(
         for key, table in tables.items()
         if used <= table.keys() and (key == OWN or any(table[number] != NO_CLASS for number in used))
     ]
+    if not (usual := _usual(listing, whole, fitting, mapping)):
+        return OWN  # under which the first stray number is named
     pairs = cache(lambda: Counter(found_objects(listing.entries)))
 
     def differ(first: str, second: str) -> bool:
         return any(tables[first].get(number) != tables[second].get(number) for number in used)
 
-    def beats(rival: str, chosen: str) -> bool:
-        """Whether it names over twice as many of the objects rightly, among those where the two differ."""
-        if not differ(rival, chosen):
-            return False
+    def beats(rival: str, other: str, factor: int = 2, least: int = 1) -> bool:
+        """Whether it names far more of the objects rightly, among those on which the two differ."""
         wins: Counter[tuple[bool, ...]] = Counter()
-        for (number, label), count in pairs().items():
-            wins[*(tables[key].get(number) == label for key in (rival, chosen))] += count
-        return wins[True, False] > 2 * wins[False, True]
+        for (number, label), count in pairs().items() if differ(rival, other) else ():
+            wins[*(tables[key].get(number) == label for key in (rival, other))] += count
+        return wins[True, False] >= max(factor * wins[False, True] + 1, least)
 
-    usual = _usual(listing, whole, fitting, mapping)
-    if not usual:
-        return OWN  # under which the first stray number is named
-    chosen = usual[0]
-    rivals = [key for key in fitting if key in COCO_NUMBERINGS] + ([] if chosen in own else list(own))
-    if any(differ(chosen, other) for other in usual):
-        raise _untold(listing, usual, [*usual, *rivals], beats)
-    if better := [key for key in rivals if beats(key, chosen)]:
-        raise _untold(listing, [chosen, *better], better, beats)
-    return chosen
+    best = first = usual[0]
+    # COCO's format defines a result's ids as the labels' own, so a poor detector's are not second-guessed.
+    rivals = [key for key in fitting if key in COCO_NUMBERINGS or listing.is_text or key in usual]
+    rivals += [] if first in own else list(own)
+    for rival in rivals:
+        best = rival if beats(rival, best) else best
+    others = [key for key in usual if differ(best, key)]
+    if best in fitting and all(beats(best, other, _SURE_FACTOR, _SURE_OBJECTS) for other in others):
+        return best
+    if {best, *others} == {OWN, OWN_FROM_ONE}:
+        doubt = "whether its class numbers count from 0 or 1"
+    else:
+        doubt = f"its numbering, which could be {' or '.join(TITLES[key] for key in (best, *others))}"
+    clear = all(beats(best, other) for other in others)
+    hint = f"Its boxes agree best with the labels under --numbering {best}. " * clear
+    raise GloamError(f"{listing.source} does not show {doubt}. {hint}State it with --numbering: {_CHOICES}.")
 
 
 def _usual(listing: Listing, whole: Dataset, fitting: Sequence[str], mapping: Mapping[str, str]) -> list[str]:
@@ -113,20 +120,3 @@ def _coco_table(key: str, used: Collection[Id], whole: Dataset, mapping: Mapping
     if key == "coco91" and any(isinstance(number, int) and number > len(COCO_NAMES) for number in used):
         table |= dict.fromkeys(COCO_GAPS, NO_CLASS)
     return table
-
-
-def _untold(
-    listing: Listing, doubtful: Sequence[str], rivals: Sequence[str], beats: Callable[[str, str], bool]
-) -> GloamError:
-    if set(doubtful) == {OWN, OWN_FROM_ONE}:
-        doubt = "whether its class numbers count from 0 or 1"
-    else:
-        doubt = (
-            f"its numbering of the classes, which could be {' or '.join(map(TITLES.__getitem__, doubtful))}"
-        )
-    best = doubtful[0]
-    for rival in rivals:
-        best = rival if beats(rival, best) else best
-    clear = any(beats(best, other) for other in doubtful)
-    hint = f"Its boxes agree best with the labels under --numbering {best}. " * clear
-    return GloamError(f"{listing.source} does not show {doubt}. {hint}State it with --numbering: {_CHOICES}.")

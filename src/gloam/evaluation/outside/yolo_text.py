@@ -1,7 +1,6 @@
 """Saved detections as a folder of YOLO text files: one for each image in which something was found."""
 
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from gloam.data.dataset import Dataset, Sample
 from gloam.data.yolo.layout import CLASS_LIST
+from gloam.data.yolo.rows import LARGEST_FRACTION, fields_of
 from gloam.evaluation.outside.images import Mention, match_images
 from gloam.evaluation.outside.listing import Entry, Listing
 from gloam.evaluation.outside.numbering import listed_names
@@ -18,7 +18,6 @@ from gloam.support.errors import GloamError
 from gloam.support.files import read_lines
 from gloam.support.listing import visible_files
 
-_LARGEST_FRACTION = 2  # a box may overhang its image, but beyond this the numbers are pixels
 _UNSCORED = (
     "The detections have no scores, so they cannot be ranked and AP reads low. Ultralytics writes them with "
     "save_conf=True conf=0.001."
@@ -32,8 +31,8 @@ def read_yolo(folder: Path, split: Dataset, whole: Dataset) -> Listing:
         raise GloamError(
             f"{folder} holds no YOLO text files. Give the folder with a .txt file for each image."
         )
-    names, *others = [listed_names(file) for file in lists] or [None]
-    if any(other != names for other in others):
+    names = listed_names(lists[0]) if lists else None
+    if any(listed_names(other) != names for other in lists[1:]):
         raise GloamError(f"{some_of(lists)} name different classes. Give the folder of one detector.")
     mentions = (Mention(place, [file.absolute()]) for place, file in enumerate(files))
     owners = match_images(folder, mentions, split, whole, by_stem=True)
@@ -46,7 +45,7 @@ def read_yolo(folder: Path, split: Dataset, whole: Dataset) -> Listing:
     for place, sample in owners.items():
         file = files[int(place)]
         for number, line in enumerate(map(str.strip, read_lines(file)), 1):
-            if not (fields := _fields(line)) or line.startswith("#"):
+            if not (fields := fields_of(line)) or line.startswith("#"):
                 continue
             where = f"{file}, line {number}"
             try:
@@ -65,13 +64,6 @@ def read_yolo(folder: Path, split: Dataset, whole: Dataset) -> Listing:
     return listing
 
 
-def _fields(line: str) -> list[str]:
-    fields = [field.strip(",") for field in re.findall(r'[^\s;"]+', line)]
-    if len(fields) < 5:
-        fields = re.findall(r'[^\s;",]+', line)
-    return [field.replace(",", ".") for field in fields if field]
-
-
 def _row(fields: Sequence[str], sample: Sample) -> tuple[int, dict[str, Any]]:
     """A class, a box, and perhaps a score and then a track's id."""
     try:
@@ -84,7 +76,7 @@ def _row(fields: Sequence[str], sample: Sample) -> tuple[int, dict[str, Any]]:
     ):
         raise ValueError("expected a class number, then centre x, centre y, width, height and score")
     category, x, y, across, down, score, *_ = *values, 1.0
-    if max(map(abs, values[1:5])) > _LARGEST_FRACTION:
+    if max(map(abs, values[1:5])) > LARGEST_FRACTION:
         raise ValueError("coordinates must be fractions of the image's width and height, not pixels")
     if not 0 <= score <= 1:
         raise ValueError("the sixth number must be a score from 0 to 1")
