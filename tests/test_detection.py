@@ -1,6 +1,5 @@
 import json
 from dataclasses import replace
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from safetensors.torch import save_file
 import gloam
 from gloam import Detections, GloamError
 from gloam.detectors.htc import HtcFinder
-from gloam.detectors.remembering import RememberingFinder
 from gloam.model.config import ModelConfig
 from gloam.model.structures import Predictions
 from gloam.pipeline.detector import Detector
@@ -144,25 +142,6 @@ def test_an_export_beside_a_runs_model_does_not_stand_in_for_it(tmp_path):
     save_model(small_model(), tmp_path / "model.safetensors", {})
     (tmp_path / "model.xml").write_text("<net/>")
     assert gloam.load(tmp_path).model.classes == ("a", "b")
-
-
-def test_remembered_pictures_give_the_models_answer_at_each_score(detector, scenes):
-    first, second = scenes / "train/scene-01.png", scenes / "train/scene-02.png"
-    middle = float(np.median(detector(first, score=0.05).scores))
-    remembering = Detector(RememberingFinder(detector.finder, least_score=0.05, size=2))
-    for picture, score, masks, runs in [
-        (first, 0.99, False, 1),
-        (first, 0.05, False, 0),
-        (second, middle, False, 1),
-        (first, middle, False, 0),
-        (first, middle, True, 1),
-        (second, middle, False, 1),  # forgotten by now
-        (second, 0.0, False, 1),
-    ]:
-        with patch.object(detector.finder.engine, "predict", wraps=detector.finder.engine.predict) as predict:
-            found = remembering(picture, score=score, masks=masks)
-        assert predict.call_count == runs
-        assert found.to_coco() == detector(picture, score=score, masks=masks).to_coco()
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

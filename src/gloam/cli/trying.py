@@ -4,25 +4,29 @@ from typing import Annotated
 
 import typer
 
-import gloam
-from gloam.cli.options import Arithmetic, Classes, Device, Model, Size
+from gloam.cli.options import Arithmetic, Device, Size
 
 
 def app(
-    model: Model = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A model to offer before the packaged ones, as 'gloam detect' takes it. Repeatable."
+        ),
+    ] = None,
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="[default: the first free from 7860]")
     ] = None,
     size: Size = None,
-    classes: Classes = None,
+    classes: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Open with only these classes chosen.")
+    ] = None,
     precision: Arithmetic = "auto",
     device: Device = None,
 ) -> None:
-    """Try a model in the browser, on this computer only."""
-    from gloam.app import serve as run_server
+    """Try and compare models in the browser, on this computer only."""
+    from gloam.app import serve
+    from gloam.app.shelf import Shelf
 
-    run_server(
-        gloam.load(model, size=size, classes=classes, precision=precision, device=device),
-        port,
-        lambda url: print(f"Open {url} (Ctrl-C stops it)", flush=True),
-    )
+    shelf = Shelf.of(model or (), classes, size=size, precision=precision, device=device)
+    serve(shelf, port, lambda address: print(f"Open {address} (Ctrl-C stops it)", flush=True))

@@ -17,6 +17,7 @@ _EXTRAS = {
     "uvicorn": "serve",
     "python_multipart": "serve",
     "skimage.data": "demo",
+    "gradio": "app",
 }
 
 
