@@ -217,6 +217,23 @@ def test_live_hls_starts_near_its_end_and_plays_each_segment_out(web):
     assert 48 < shown[0] < shown[-1] < shown[0] + 24
 
 
+def test_a_broadcast_that_is_over_is_not_played_again(web, monkeypatch):
+    save_video(Path("all.m3u8"), [numbered(number) for number in range(1, 31)])
+
+    def once(request):
+        web.routes["/video"] = lambda request: (
+            request.begin("application/vnd.apple.mpegurl")
+            or request.wfile.write(Path("all.m3u8").read_bytes())
+        )
+        mjpeg(range(1, 6))(request)
+
+    web.routes["/video"] = once
+    monkeypatch.setattr(live, "_FIRST_PAUSE", 0.01)
+    with LiveSource(f"{web.url}/video") as source:
+        late = after(10)
+        assert ([*source.frames(late)][-1].number, late()) == (5, False)
+
+
 def test_a_webcam_gives_rgb_and_comes_back_after_it_is_unplugged(monkeypatch):
     class Webcam:
         left = 3

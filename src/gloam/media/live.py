@@ -88,8 +88,11 @@ class LiveSource:
             try:
                 with connected(self._source, self._white_level, self._leaving) as feed:
                     finite = feed.finite and not before
-                    self._pass_on(feed)
-                if finite or (feed.may_be_snapshot and self._last and self._last.number == 1):
+                    if finite or not feed.finite:
+                        self._pass_on(feed)
+                    elif not feed.may_be_snapshot:  # the broadcast is over, and has become a recording
+                        return
+                if finite or (feed.may_be_snapshot and not before and self._last and self._last.number == 1):
                     return
             except GloamError:
                 if finite or not self._last:
