@@ -52,7 +52,7 @@ def measure(title, dataset, preset, steps=0):
 
 def made_videos(source, folder):
     picture = read_image(next(filter(is_image, visible_files(source))))
-    with writing_video(folder / "01_01_00_00_00.mp4", 0.1, 1) as writer:
+    with writing_video(folder / "01_01_00_00_00.mp4", 0.1) as writer:
         for number in range(300):
             writer.write(np.roll(picture, 5 * number, 1), number / 10)
     for level in range(1, 4):

@@ -33,7 +33,7 @@ def training(steps, _):
 def video(frames, picture):
     save_model(small_model(short_side=96), Path("small.safetensors"), {})
     pixels = np.asarray(Image.fromarray(read_image(picture)).resize((320, 240)))
-    with writing_video(Path("clip.mp4"), 1 / 25, 1) as writer:
+    with writing_video(Path("clip.mp4"), 1 / 25) as writer:
         for number in range(frames):
             writer.write(np.roll(pixels, number, 1), number / 25)
     return "detect clip.mp4 --model small.safetensors --csv"

@@ -1,7 +1,6 @@
 """One frame of anything that moves: a video, an animation, a TIFF's pages or a camera."""
 
 from collections.abc import Callable, Generator
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +13,6 @@ class Frame(NamedTuple):
     seconds: float  # since the first frame
     period: float  # the usual time between two frames
     pixels: Callable[[], np.ndarray]  # as a player shows them, in `read_image`'s form; any thread may call it
-
-    @property
-    def aspect(self) -> Fraction:
-        """A pixel's width over its height. Others are stretched until they are square."""
-        return Fraction(1)
 
 
 Frames = Generator[Frame]

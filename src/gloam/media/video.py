@@ -11,7 +11,6 @@ import numpy as np
 
 from gloam.media.animations import count_pages, read_pages
 from gloam.media.decoding import Recording, deep_values, hides_its_depth, video_stream
-from gloam.media.frames import Frame as Frame
 from gloam.media.frames import Frames
 from gloam.media.images import is_image
 from gloam.media.levels import check_white_level, shared_white_level
@@ -138,7 +137,7 @@ class VideoWriter:
 
 
 @contextmanager
-def writing_video(path: Path, period: float, aspect: Fraction = Fraction(1)) -> Iterator[VideoWriter]:
+def writing_video(path: Path, period: float) -> Iterator[VideoWriter]:
     """`period` is the usual time between two frames; each frame still keeps its own time."""
     import av
 
@@ -149,6 +148,6 @@ def writing_video(path: Path, period: float, aspect: Fraction = Fraction(1)) -> 
         rate = max(Fraction(1 / period).limit_denominator(1001), Fraction(1, _LONGEST_GAP))
         stream = container.add_stream("h264", rate, {"crf": "20", "preset": "veryfast"})
         stream.cctx.pix_fmt, stream.cctx.time_base = "yuv420p", _TICK
-        stream.cctx.colorspace, stream.cctx.sample_aspect_ratio = _BT601, aspect
+        stream.cctx.colorspace = _BT601
         yield VideoWriter(stream)
         container.mux(stream.encode())

@@ -13,7 +13,7 @@ import numpy as np
 from gloam.detections import Detections
 from gloam.detectors.protocol import Finder, Fitted, Traits
 from gloam.detectors.tiling import Window, merge, windows
-from gloam.media.video import Frame
+from gloam.media.frames import Frame
 from gloam.support.defaults import SCORE, Tile
 from gloam.support.errors import GloamError
 from gloam.support.threads import errors_deferred, prefetch

@@ -60,9 +60,7 @@ class Drawings:
     def add_frame(self, picture: Picture, drawing: np.ndarray) -> None:
         assert picture.frame is not None
         if self._writer is None:
-            video = writing_video(
-                self._files[picture.name], self._stride * picture.frame.period, picture.frame.aspect
-            )
+            video = writing_video(self._files[picture.name], self._stride * picture.frame.period)
             self._writer = self._open_video.enter_context(video)
         try:
             self._writer.write(drawing, picture.frame.seconds)
