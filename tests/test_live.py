@@ -18,7 +18,7 @@ import pytest
 from PIL import Image
 
 from gloam import GloamError
-from gloam.media import decoding, feeds, live
+from gloam.media import connections, decoding, live
 from gloam.media.addresses import connectable
 from gloam.media.live import LiveSource, is_live, public_name
 from gloam.pipeline.sources import find_sources
@@ -137,7 +137,7 @@ def test_a_decoder_that_cannot_keep_up_skips_ahead(web, monkeypatch):
     web.routes["/video"] = mjpeg(itertools.count(1), 0.01)
     show = decoding.Display.pixels
     monkeypatch.setattr(decoding.Display, "pixels", lambda *given: time.sleep(0.1) or show(*given))
-    monkeypatch.setattr(feeds, "_MOST_BACKLOG", 0.2)
+    monkeypatch.setattr(connections, "_MOST_BACKLOG", 0.2)
     with LiveSource(f"{web.url}/video") as source:
         *_, last = slowly(source, 15)
         assert web.sent - last.number < 50
@@ -164,7 +164,7 @@ def test_the_pause_grows_and_stopping_cuts_it_short(web, monkeypatch):
 def test_an_address_that_does_not_answer_is_named(scheme, listening, monkeypatch):
     monkeypatch.delenv("http_proxy", raising=False)
     assert live.PATIENCE + 2 + live._PARTING < 15
-    monkeypatch.setattr(feeds, "PATIENCE", 1)
+    monkeypatch.setattr(connections, "PATIENCE", 1)
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
         if listening:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Self
 
 from gloam.media.addresses import is_live, public_name
-from gloam.media.feeds import PATIENCE, Feed, connected, unreachable
+from gloam.media.connections import PATIENCE, Connection, connected, unreachable
 from gloam.media.frames import Frame
 from gloam.media.levels import check_white_level
 from gloam.support.console import log
@@ -86,13 +86,15 @@ class LiveSource:
         while True:
             began, before, finite = time.monotonic(), self._last, False
             try:
-                with connected(self._source, self._white_level, self._leaving) as feed:
-                    finite = feed.finite and not before
-                    if finite or not feed.finite:
-                        self._pass_on(feed)
-                    elif not feed.may_be_snapshot:  # the broadcast is over, and has become a recording
+                with connected(self._source, self._white_level, self._leaving) as connection:
+                    finite = connection.finite and not before
+                    if finite or not connection.finite:
+                        self._pass_on(connection)
+                    elif not connection.may_be_snapshot:  # the broadcast is over, and has become a recording
                         return
-                if finite or (feed.may_be_snapshot and not before and self._last and self._last.number == 1):
+                if finite or (
+                    connection.may_be_snapshot and not before and self._last and self._last.number == 1
+                ):
                     return
             except GloamError:
                 if finite or not self._last:
@@ -109,18 +111,20 @@ class LiveSource:
                 return
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    def _pass_on(self, feed: Feed) -> None:
+    def _pass_on(self, connection: Connection) -> None:
         with self._changed:
             self._connected = True
             self._changed.notify_all()
         before, numbers, seconds = self._last, 0, 0.0
-        for frame in feed.frames:
+        for frame in connection.frames:
             if before and self._last is before:
                 numbers, seconds = before.number, before.seconds + time.monotonic() - self._last_time
                 self.reconnections += 1
                 log.info("%s is back.", self.name)
             with self._changed:
-                self._changed.wait_for(lambda: not (feed.finite and self._newest) or self._leaving.is_set())
+                self._changed.wait_for(
+                    lambda: not (connection.finite and self._newest) or self._leaving.is_set()
+                )
                 if self._leaving.is_set():
                     return
                 self._newest = frame._replace(number=numbers + frame.number, seconds=seconds + frame.seconds)

@@ -37,21 +37,21 @@ _ANIMATIONS = ("gif", "gif_pipe", "apng", "webp_anim")
 _PICTURES = ("_pipe", "image2", *_ANIMATIONS)  # how the names of FFmpeg's formats end
 
 
-class Feed(NamedTuple):
+class Connection(NamedTuple):
     frames: Frames  # numbered from 1, with gaps where some were not decoded
     finite: bool  # a file, which waits for its reader
     may_be_snapshot: bool = False  # so it is, if it ends after one frame
 
 
 @contextmanager
-def connected(source: str | int, white_level: float | None, leaving: threading.Event) -> Iterator[Feed]:
+def connected(source: str | int, white_level: float | None, leaving: threading.Event) -> Iterator[Connection]:
     """Failures are GloamErrors that name no secret, though their causes may."""
     import av
 
     name = public_name(source)
     if is_webcam(source):
-        with _webcam(int(source)) as feed:
-            yield feed
+        with _webcam(int(source)) as connection:
+            yield connection
         return
     # FFmpeg's messages quote the address, and are shown if the program has turned PyAV's log on.
     with av.logging.Capture() as messages, ExitStack() as stack:
@@ -66,7 +66,7 @@ def connected(source: str | int, white_level: float | None, leaving: threading.E
             else:
                 frames = _newly_decoded(container, video_stream(container, name), white_level, leaving)
             stack.enter_context(closing(frames))
-            yield Feed(_forgetting(messages, frames), finite, kind.endswith(_PICTURES))
+            yield Connection(_forgetting(messages, frames), finite, kind.endswith(_PICTURES))
         except av.FFmpegError as error:
             raise unreachable(
                 name, "no answer" if isinstance(error, av.ExitError) else error.strerror
@@ -231,7 +231,7 @@ def _paced(packets: Iterator[Packet[VideoStream]], leaving: threading.Event) -> 
 
 
 @contextmanager
-def _webcam(number: int) -> Iterator[Feed]:
+def _webcam(number: int) -> Iterator[Connection]:
     """Through OpenCV, which numbers cameras alike on every system."""
 
     def frames() -> Frames:
@@ -249,6 +249,6 @@ def _webcam(number: int) -> Iterator[Feed]:
             raise GloamError(
                 f"Cannot open webcam {number}. Check that it is plugged in and free; the first is 0."
             )
-        yield Feed(frames(), finite=False)
+        yield Connection(frames(), finite=False)
     finally:
         camera.release()
