@@ -3,6 +3,7 @@ import itertools
 import logging
 import random
 import shutil
+import signal
 import socket
 import threading
 import time
@@ -123,6 +124,27 @@ def test_a_wrong_password_is_named_and_never_shown(tmp_path, caplog, capfd):
     assert ("hunter2" in told, failure.value.__context__) == (False, None)
 
 
+@needs_server
+def test_an_rtsp_camera_that_falls_silent_is_given_up(tmp_path, monkeypatch, notes):
+    with RtspCamera(tmp_path, numbered) as camera:
+        monkeypatch.setattr(connections, "PATIENCE", 3)
+        with LiveSource(camera.address) as source:
+            next(source.frames())
+            camera._server.send_signal(signal.SIGSTOP)
+            late = after(15)
+            list(source.frames(lambda: late() or "Lost" in notes.text))
+            assert not late()
+
+
+def test_an_http_camera_that_falls_silent_is_asked_again(web, monkeypatch):
+    web.routes["/video"] = lambda request: mjpeg(range(1, 6))(request) or request.rfile.read()
+    monkeypatch.setattr(connections, "PATIENCE", 1)
+    with LiveSource(f"{web.url}/video") as source:
+        late = after(10)
+        list(source.frames(lambda: late() or source.reconnections > 0))
+    assert source.reconnections == 1
+
+
 def test_a_slow_reader_gets_the_newest_frame_and_true_times(web):
     web.routes["/video"] = mjpeg(itertools.count(1), 0.01)
     with LiveSource(f"{web.url}/video") as source:
@@ -176,7 +198,7 @@ def test_an_address_that_does_not_answer_is_named(scheme, listening, monkeypatch
             LiveSource(address),
         ):
             pass
-    assert not late()
+    assert (late(), "no answer" in str(failure.value)) == (False, listening)
     assert "hunter2" not in "".join(traceback.format_exception(failure.value))
 
 

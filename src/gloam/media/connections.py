@@ -53,6 +53,7 @@ def connected(source: str | int, white_level: float | None, leaving: threading.E
         with _webcam(int(source)) as connection:
             yield connection
         return
+    began, container = time.monotonic(), None
     # FFmpeg's messages quote the address, and are shown if the program has turned PyAV's log on.
     with av.logging.Capture() as messages, ExitStack() as stack:
         try:
@@ -68,9 +69,11 @@ def connected(source: str | int, white_level: float | None, leaving: threading.E
             stack.enter_context(closing(frames))
             yield Connection(_forgetting(messages, frames), finite, kind.endswith(_PICTURES))
         except av.FFmpegError as error:
-            raise unreachable(
-                name, "no answer" if isinstance(error, av.ExitError) else error.strerror
-            ) from None
+            # When its time to connect runs out, FFmpeg's RTSP client reports invalid data.
+            silent = isinstance(error, av.ExitError) or (
+                container is None and time.monotonic() - began >= PATIENCE
+            )
+            raise unreachable(name, "no answer" if silent else error.strerror) from None
 
 
 def unreachable(name: str, reason: object) -> GloamError:
@@ -106,7 +109,8 @@ def _opened(address: str, kind: str | None = None) -> InputContainer:
     }
     if authorities := ssl.get_default_verify_paths().cafile:
         options["ca_file"] = authorities
-    return av.open(address, "r", kind, options, timeout=(PATIENCE, _SEGMENT_PATIENCE))
+    silence = PATIENCE if address.startswith("rtsp") else _SEGMENT_PATIENCE  # HTTP's socket times out sooner
+    return av.open(address, "r", kind, options, timeout=(PATIENCE, silence))
 
 
 def _has_an_end(container: InputContainer) -> bool:
