@@ -127,6 +127,7 @@ def truth(pixels):
 options = {"model": truth, "classes": ["dog", "cat"]}
 found = gloam.detect("a.png", out="found", **options)
 metrics = gloam.evaluate("data/labels.json", **options)
+gloam.stress  # imports its module
 print(json.dumps([found.objects, metrics["ap"], "torch" in sys.modules]))
 """
 

@@ -33,7 +33,7 @@ from gloam.support.files import PathLike, new_file, write_json
 from gloam.support.threads import prefetch
 from gloam.support.wording import split_title
 from gloam.weather.challenges import CHALLENGES, LEVELS, challenged
-from gloam.weights.model_file import exported_file
+from gloam.weights.locating import exported_file
 
 _KEPT_IMAGES = 400
 _USUAL_IMAGES = 20
@@ -167,7 +167,7 @@ def _precision_of(stored: Stress, model: ModelSource | Detector, detector: Detec
     """0.2.0 recorded none, since it offered no choice: the export or the device decided."""
     if "precision" in stored:
         return stored["precision"]
-    if not isinstance(model, Detector) and exported_file(model):
+    if not callable(model) and exported_file(model):
         return detector.precision
     return "float16" if detector.traits.device.startswith("cuda") else "float32"
 
