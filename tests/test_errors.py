@@ -28,7 +28,7 @@ def matches_of(labels, results):
 
 def cells_of(matches, score):
     rows = confusion(matches, review(matches, score)).rows
-    return {(row.name, cell.heading): cell.count for row in rows for cell in row.cells.values()}
+    return {(row.name, cell.heading): cell.number for row in rows for cell in row.cells.values()}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -205,6 +205,8 @@ def test_thresholds_are_for_the_boxes_that_detect_gives_and_ap_for_all(tmp_path,
     metrics = gloam.evaluate(labels, detector, classes=classes, out="out")
     assert detector(noise(), score=0.4, classes="dog").boxes.tolist() == [DOG]
     assert (metrics["by_class"]["dog"], metrics["best_f1_by_class"]["dog"]["precision"]) == (0.5, 1)
+    chosen = gloam.load(detector, thresholds="out/metrics.json")
+    assert chosen(noise(), classes="dog").boxes.tolist() == [DOG]
     assert metrics.pop("precision") == "int8"
     assert gloam.evaluate(labels, detections="out/detections.json") == metrics
 

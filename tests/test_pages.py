@@ -23,7 +23,8 @@ MARKUP = '<img src=x onerror="alert(1)">$\\frac{$ {{ 7*7 }}'
 # with no width, and words so squeezed that they break letter by letter.
 FLAWS = """() => {
   const flaws = [], pen = document.createElement("canvas").getContext("2d", {willReadFrequently: true});
-  const luminance = colours => {
+  const known = {}, luminance = colours => known[colours] ??= measure(colours);
+  const measure = colours => {
     for (pen.fillStyle of colours) pen.fillRect(0, 0, 1, 1);
     const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map(level => (level / 255) ** 2.2);
     return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
@@ -114,6 +115,17 @@ def one_image(objects, found, pixels, classes=("bus", "truck"), known=2):
         return {"images": images, "categories": categories[:count], "annotations": entries}
 
     return evaluated(content(objects, len(classes)), content(found, known))
+
+
+def test_each_flaw_is_noticed(page):
+    for flaw, markup in (
+        ("outside", "<p style='width: 2000px'>a"),
+        ("cut", "<div style='width: 9px; overflow: auto'>abcdef"),
+        ("tiny", "<p style='font-size: 4px'>a"),
+        ("faint", "<p style='color: #fd3'>a"),
+    ):
+        page.set_content(markup)
+        assert [one.partition(":")[0] for one in page.evaluate(FLAWS)] == [flaw]
 
 
 def test_the_report_and_the_comparison_are_whole_and_keep_names_as_text(page):

@@ -29,8 +29,8 @@ def no_page(monkeypatch):
 
 @pytest.fixture
 def auto_is_bfloat16(monkeypatch):
-    def load(_, precision, **options):
-        return afraid_of_the_dark(precision="bfloat16" if precision == "auto" else precision)
+    def load(model, precision, **options):
+        return model or afraid_of_the_dark(precision="bfloat16" if precision == "auto" else precision)
 
     monkeypatch.setattr(stress_module, "load", load)
 

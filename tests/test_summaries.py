@@ -1,6 +1,8 @@
 """What the pages' summaries say, in seeded cases whose answer is known."""
 
+import json
 import re
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -194,3 +196,14 @@ def test_dawns_labels_with_its_snow_images_spoilt(tmp_path):
     file = save_json(tmp_path / "found.json", found)
     gloam.evaluate(dawn, detections=file, conditions=dawn / "conditions.csv", out="out")
     assert sentences("out/report.html")["weak"].startswith("It does worst where weather is snow")
+
+
+def test_an_evaluation_from_0_2_0_is_compared_and_its_page_says_what_it_did_not_record():
+    with tarfile.open(Path(__file__).with_name("stored") / "0.2.0.tar.xz") as archive:
+        archive.extractall(filter="data")
+    gloam.evaluate("data", detections="eval/detections.json", out="again")
+    overall = gloam.compare(["eval", "again"], out=".")["overall"]
+    stored = json.loads(Path("eval/metrics.json").read_text())
+    assert [one["value"] for one in overall["ap"]] == pytest.approx([stored["ap"]] * 2)
+    assert overall["images"] == stored["images"]
+    assert Path("comparison.html").read_text().count("recorded neither the model nor the data") == 1

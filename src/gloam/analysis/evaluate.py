@@ -93,7 +93,7 @@ def evaluate(
         subject: Subject = {
             "model": detector.traits.name if detector else title_of("" if detections is None else detections),
             "precision": metrics.get("precision"),
-            "options": options_of(detector, mapping, tile),
+            "options": options_of(detector, mapping, size, tile),
             "notes": notes,
             "data": data_name(whole),
             "split": split_title(name, note),

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,7 +28,7 @@ from gloam.pipeline.filters import ClassNames
 from gloam.pipeline.flow import Picture, Request
 from gloam.report.stress import CLEAN, Cell, Stress, write_stress
 from gloam.support.console import log, progress
-from gloam.support.defaults import PRECISIONS, STRESS_CHART_NAME, STRESS_NAME, Precision
+from gloam.support.defaults import STRESS_CHART_NAME, STRESS_NAME, Precision
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike, new_file, write_json
 from gloam.support.threads import prefetch
@@ -71,8 +72,9 @@ def stress(
     opened = partial(load, model, size=size, classes=classes, device=device)
     detector = opened(precision=precision)
     began_in: Any = _precision_of(stored, model, detector) if stored else detector.precision
-    if began_in != detector.precision and began_in in PRECISIONS and precision == "auto":
-        detector = detector if isinstance(model, Detector) else opened(precision=began_in)
+    if precision == "auto" and began_in != detector.precision:
+        with suppress(GloamError):  # if the model cannot run so, `continued` says what differs
+            detector = opened(precision=began_in)
     seen_images = SeenImages.from_notes(detector.traits.notes)
     name, part = for_scoring(whole, split, seen_images)
     pairs = scored_pairs(detector, whole, mapping)
@@ -89,7 +91,7 @@ def stress(
     subject: Subject = {
         "model": detector.traits.name,
         "precision": detector.precision,
-        "options": options_of(detector, mapping),
+        "options": options_of(detector, mapping, size),
         "notes": [],
         "data": data_name(whole),
         "split": split_title(name, split_note(whole, name, seen_images, stride)),

@@ -19,10 +19,12 @@ class Subject(TypedDict):
     split: str
 
 
-def options_of(detector: Detector | None, mapping: Mapping[str, str] | None, tile: Tile = None) -> list[str]:
+def options_of(
+    detector: Detector | None, mapping: Mapping[str, str] | None, size: int | None, tile: Tile = None
+) -> list[str]:
     options = [] if detector else ["saved detections"]
     if detector:
-        options += [f"size {detector.traits.size} px"]
+        options += [f"size {size} px"] * bool(size)
         options += ["in tiles"] * bool(Request(tile=tile).tile_for(detector.traits))
         if detector.labels:
             options.append(f"only {', '.join(detector.classes[label] for label in detector.labels)}")

@@ -59,12 +59,10 @@ def write_comparison(path: Path, comparison: Comparison) -> None:
         for end in (contrast["difference"], *(end for end in contrast["interval"] if abs(end) < 1))
     )
     reach = max(0.01, *ends)
-    write_page(
-        path, "comparison.html", {"verdict": verdict}, names=names, widest=widest, reach=reach, **comparison
-    )
+    write_page(path, "comparison.html", _verdict, names=names, widest=widest, reach=reach, **comparison)
 
 
-def verdict(contrast: Contrast) -> str:
+def _verdict(contrast: Contrast) -> str:
     low, high = contrast["interval"]
     return "higher" if low >= VISIBLE else "lower" if high <= -VISIBLE else "unclear"
 
@@ -75,7 +73,7 @@ def _widest(comparison: Comparison, number: int) -> tuple[str, str, Contrast] | 
         (column, value, row["ap"][number])
         for column, table in comparison["by_condition"].items()
         for value, row in table.items()
-        if row["images"] < comparison["overall"]["images"] and verdict(row["ap"][number]) != "unclear"
+        if row["images"] < comparison["overall"]["images"] and _verdict(row["ap"][number]) != "unclear"
     ]
     return max(clear, key=lambda entry: abs(entry[2]["difference"]), default=None)
 

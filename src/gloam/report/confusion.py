@@ -9,7 +9,7 @@ from gloam.evaluation.mistakes import Review
 
 class Cell(NamedTuple):
     heading: str
-    count: int
+    number: int
     right: bool
 
 

@@ -30,7 +30,7 @@ def write_report(path: Path, matches: Matches, metrics: Metrics, subject: Subjec
     write_page(
         path,
         "report.html",
-        {"rate": _rate},
+        _rate,
         subject=subject,
         metrics=metrics,
         unit="sequence" if any(sample.video for sample in samples) else "image",

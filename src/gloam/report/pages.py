@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,14 @@ from gloam.support.files import write_lines
 from gloam.support.wording import counted, percent, signed, threshold
 
 
-def write_page(
-    path: Path, template: str, filters: Mapping[str, Callable[..., str]] | None = None, **content: Any
-) -> None:
+def write_page(path: Path, template: str, *filters: Callable[..., str], **content: Any) -> None:
+    """The template knows each of `filters` by its name."""
+    page = _environment(filters).get_template(template).render(**content)
+    write_lines(path, [page.encode(errors="replace").decode()])  # a file name need not be valid text
+
+
+@cache
+def _environment(filters: tuple[Callable[..., str], ...]) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("gloam.report"),
         autoescape=True,
@@ -26,12 +32,10 @@ def write_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    usual = (counted, percent, threshold)
-    environment.filters |= {one.__name__: one for one in usual} | {"signed": _signed, "series": _series}
-    environment.filters |= filters or {}
+    usual = (counted, percent, threshold, _signed, _series)
+    environment.filters |= {one.__name__.lstrip("_"): one for one in (*usual, *filters)}
     environment.globals |= {"least_to_judge": LEAST_TO_JUDGE, "least_to_share": LEAST_TO_SHARE}
-    page = environment.get_template(template).render(**content)
-    write_lines(path, [page.encode(errors="replace").decode()])  # a file name need not be valid text
+    return environment
 
 
 def _signed(fraction: float) -> str:

@@ -72,7 +72,7 @@ def write_stress(page: Path, picture: Path, result: Stress, subject: Subject, ex
     write_page(
         page,
         "stress.html",
-        {"meaning": meaning},
+        meaning,
         subject=subject,
         result=result,
         clean=clean,

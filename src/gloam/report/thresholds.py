@@ -47,6 +47,6 @@ def _choice(name: str | None, own: Sweep, best: Threshold, steps: np.ndarray) ->
     top = round_top(max(table[0]["false_alarms_per_image"], best["false_alarms_per_image"], 1 / own.images))
     alarms = Plot(f"False alarms per image against the threshold, for {title}", across, ticks([0, top]))
     alarms.line("bad", scores, [point["false_alarms_per_image"] for point in points])
-    for plot in (shares, alarms):
+    for plot in (shares, alarms) if best["f1"] else ():
         plot.rule(best["score"])
     return Choice(name, best, shares, alarms, table)
