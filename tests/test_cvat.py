@@ -1,10 +1,12 @@
+from xml.etree import ElementTree
+
 import pytest
 
 import gloam
 from gloam import GloamError
 from gloam.data.formats import open_dataset
 from gloam.support import rle
-from tests.support import noise, save_image, save_text
+from tests.support import noise, save_coco, save_image, save_text
 
 BOX = '<box label="cat" occluded="1" xtl="0.00" ytl="10.25" xbr="35.50" ybr="50.00" z_order="0"/>'
 LABELS = """<labels>
@@ -75,6 +77,16 @@ def test_a_projects_subsets_are_splits_with_folders_of_their_own(tmp_path):
     save_cvat(tmp_path / "annotations.xml", body, f"<project>{LABELS}</project>")
     samples = open_dataset(tmp_path).samples
     assert [(one.path, one.split) for one in samples] == [*zip(paths, ("train", "val", None), strict=True)]
+
+
+def test_a_written_project_has_a_task_for_each_subset_as_datumaro_needs(tmp_path):
+    for split in ("train", "val"):
+        save_coco(tmp_path / "in" / split / "labels.json")
+    root = ElementTree.parse(gloam.convert("in", "cvat", "out").folder / "annotations.xml")
+    tasks = {
+        task.findtext("id"): task.findtext("subset") for task in root.iterfind("meta/project/tasks/task")
+    }
+    assert [tasks[one.get("task_id")] for one in root.iterfind("image")] == ["train", "train", "val", "val"]
 
 
 def test_several_tasks_make_one_data_set(tmp_path):

@@ -18,17 +18,23 @@ _MARKS = ("difficult", "crowd")
 def write(dataset: Dataset, folder: Path) -> Iterator[tuple[int, str]]:
     root = Element("annotations")
     add_texts(root, version="1.1")
-    _describe(SubElement(SubElement(root, "meta"), "project"), dataset)
+    subsets = list(dict.fromkeys(sample.split or UNSPLIT for sample in dataset.samples))
+    _describe(SubElement(SubElement(root, "meta"), "project"), dataset, subsets)
     for number, sample in enumerate(dataset.samples):
-        image = SubElement(root, "image", id=str(number), name=sample.name, subset=sample.split or UNSPLIT)
-        image.attrib |= {"task_id": "1", "width": str(sample.width), "height": str(sample.height)}
+        subset = sample.split or UNSPLIT
+        image = SubElement(root, "image", id=str(number), name=sample.name, subset=subset)
+        numbers = {"task_id": subsets.index(subset) + 1, "width": sample.width, "height": sample.height}
+        image.attrib |= {key: str(value) for key, value in numbers.items()}
         image.extend(map(_element, shapes_of(sample, dataset.classes)))
     write_xml(folder / "annotations.xml", root)
     yield from losses(dataset)
 
 
-def _describe(project: Element, dataset: Dataset) -> None:
-    add_texts(project, subsets="\n".join(dict.fromkeys(one.split or UNSPLIT for one in dataset.samples)))
+def _describe(project: Element, dataset: Dataset, subsets: list[str]) -> None:
+    tasks = SubElement(project, "tasks")
+    for number, subset in enumerate(subsets, 1):
+        add_texts(SubElement(tasks, "task"), id=number, name=subset, mode="annotation", subset=subset)
+    add_texts(project, subsets="\n".join(subsets))
     instances = [instance for sample in dataset.samples for instance in sample.instances]
     marks = [mark for mark in _MARKS if any(getattr(instance, mark) for instance in instances)]
     labels = SubElement(project, "labels")
