@@ -230,3 +230,12 @@ def test_a_class_name_is_the_same_in_any_unicode_form(tmp_path, target):
     text = file.read_text("utf-8").replace("\\u00e9", "\xe9")
     save_text(file, text.replace("\xe9 ", "e\u0301\xa0", 1))
     assert open_dataset("out").classes == ("caf\xe9 cat", "dog")
+
+
+@pytest.mark.parametrize("target", FORMATS)
+def test_avif_and_heic_images_keep_their_labels(tmp_path, target):
+    content = coco_content()
+    for image, name in zip(content["images"], ("a.avif", "b.HEIC"), strict=True):
+        image["file_name"] = name
+    source = open_dataset(save_coco(tmp_path / "in/labels.json", content))
+    assert objects_of(open_dataset(gloam.convert("in", target, "out").folder)) == objects_of(source)

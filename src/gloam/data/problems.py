@@ -59,7 +59,8 @@ class Problems:
         self.unplaced_boxes += boxes
 
     def orphan(self, file: Path, boxes: int) -> None:
-        self.add(Kind.ORPHAN_LABELS, file, f"{file} has no image. Add the image, or remove the file.", boxes)
+        message = f"{file} has no image of a kind that gloam reads. Add the image, or remove the file."
+        self.add(Kind.ORPHAN_LABELS, file, message, boxes)
 
     def unlabelled(self, image: Path, lack: str = "no label file", boxes: int = 0) -> None:
         self.add(Kind.UNLABELLED_IMAGE, image, f"{image} has {lack}, so it is left out. Add one.", boxes)
