@@ -18,6 +18,7 @@ from playwright.sync_api import expect, sync_playwright
 import gloam
 from gloam.app.server import listening
 from gloam.app.shelf import Shelf
+from gloam.app.upload import MOST_BYTES
 from tests.blocks import block_detector, scene, traffic
 from tests.support import save_image, save_video
 
@@ -249,6 +250,14 @@ def test_a_picture_of_any_format_and_name_is_shown(page, name):
     upload(page, photo(name))
     expect(page.locator(".results img")).to_have_js_property("naturalWidth", 160)
     expect(page.locator("#stage .name")).to_have_text(name)
+
+
+def test_a_file_past_the_limit_is_refused_before_it_is_sent(page):
+    with Path("long.mp4").open("wb") as file:
+        file.truncate(MOST_BYTES + 1)
+    upload(page, "long.mp4")
+    expect(page.get_by_role("alert")).to_contain_text("long.mp4 is over 500 MB")
+    assert not any("long.mp4" in url for url in page.requested)
 
 
 def test_two_models_stand_side_by_side_under_one_class_filter(page):

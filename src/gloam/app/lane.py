@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from gloam.app.pace import Halted, Pace
@@ -14,11 +15,12 @@ from gloam.app.settings import NO_LINE, Settings
 from gloam.data.classes import match_classes
 from gloam.detections import Detections
 from gloam.detectors.protocol import Finder, Fitted
-from gloam.media.drawing import save_picture
+from gloam.media.drawing import encoded, save_picture
+from gloam.media.kinds import is_moving
 from gloam.pipeline.detector import Detector
 from gloam.pipeline.filters import of_labels, one_box_each
 from gloam.pipeline.job import detect
-from gloam.pipeline.sources import is_moving, pictures_in
+from gloam.pipeline.sources import count_pictures, pictures_in
 from gloam.support.console import log
 from gloam.support.defaults import DETECTIONS_NAME, PICTURES_NAME
 from gloam.support.errors import GloamError
@@ -31,6 +33,7 @@ _BROWSERS_SHOW = (".jpg", ".jpeg", ".png", ".webp", ".mp4")
 class Lane:
     model: str
     file: Path
+    name: str  # of that file, as the user knows it
     folder: Path  # for its results
     settings: Settings
     pace: Pace
@@ -41,36 +44,33 @@ class Lane:
     whole: bool = True  # whether it came to the file's end
     shown: Path | None = None
     downloads: list[Path] = field(default_factory=list)
-    _latest: tuple[Fitted, Detections] | None = None
+    _draw_latest: Callable[[], bytes] | None = None
+    _frame_size: tuple[int, int] | None = None
     _labels: tuple[int, ...] | None = None
 
     def work(self, detector_of: Callable[[str], Detector]) -> None:
         try:
-            detector = detector_of(self.model)
-            if not self.pace.abandoned:  # while the model was loading
-                self._detect(detector)
+            with suppress(Halted):
+                self.pace.reach(self.model, 0, count_pictures([self.file], 1))
+                self._detect(detector_of(self.model))
             if not self.pace.abandoned:
                 self._gather()
         except GloamError as error:
-            # The job's own addition is about --resume, which the page has not.
-            cause = error.__cause__ if "--resume" in str(error) else error
-            self.error = str(cause).replace(str(self.file), self.file.name)
+            # The job adds advice about --resume, which is no use on the page.
+            cause = error.__cause__ if isinstance(error.__cause__, GloamError) else error
+            self.error = str(cause).replace(str(self.file), self.name)
         except Exception as error:
             log.exception("%s failed", self.model)
             self.error = (
                 f"{self.model} failed ({type(error).__name__}: {error}). The terminal has the details."
             )
         finally:
-            self._latest = None
+            self._draw_latest = None
             self.pace.leave(self.model)
 
-    def glimpse(self) -> Image.Image | None:
-        """The frame that the model saw last, before tracking."""
-        if not (latest := self._latest):
-            return None
-        (pixels, *_), found = latest
-        found = of_labels(one_box_each(found[found.scores > self.settings.score]), self._labels)
-        return found.resized(pixels.shape[1], pixels.shape[0]).plot(pixels, brighten=self._brightens)
+    def glimpse(self) -> bytes | None:
+        """A JPEG of the frame that the model saw last, before tracking. It is drawn only when asked for."""
+        return draw() if (draw := self._draw_latest) else None
 
     @property
     def _brightens(self) -> bool:
@@ -81,7 +81,7 @@ class Lane:
         self._labels = self._chosen_labels(detector.classes)
         if settings.masks and not detector.traits.has_masks:
             self.notes.append("This model makes no masks.")
-        with suppress(Halted):
+        if not self.pace.abandoned:  # while the model was loading
             detect(
                 self.file,
                 model=replace(detector, finder=_Watched(detector.finder, self._note), labels=self._labels),
@@ -110,8 +110,14 @@ class Lane:
     def _note(self, picture: Fitted, found: Detections) -> None:
         if self.pace.abandoned:
             raise Halted
-        if not self._latest or self._latest[0][1:] == picture[1:]:  # of the first one's size, and so no tile
-            self._latest = picture, found
+        self._frame_size = self._frame_size or picture[1:]
+        if picture[1:] == self._frame_size:  # and not a tile
+            self._draw_latest = cache(partial(self._drawn, picture.pixels, found))
+
+    def _drawn(self, pixels: np.ndarray, found: Detections) -> bytes:
+        found = of_labels(one_box_each(found[found.scores > self.settings.score]), self._labels)
+        found = found.resized(pixels.shape[1], pixels.shape[0])
+        return encoded(found.plot(pixels, brighten=self._brightens), "JPEG")
 
     def _gather(self) -> None:
         """From the files, since a job that was stopped returns nothing."""

@@ -1,7 +1,6 @@
 """The page: Gradio's controls, beside the stage on which a file and its results appear."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import gradio
@@ -10,7 +9,6 @@ from gloam.app.settings import LEVEL, LINES, NO_LINE, PERCENT, THRESHOLD, Scale,
 from gloam.app.shelf import Shelf
 from gloam.app.upload import MOST_BYTES, Upload
 from gloam.app.view import ASSETS, templates
-from gloam.support.errors import GloamError
 
 # Fonts that need no fetching.
 THEME = gradio.themes.Base(
@@ -20,6 +18,11 @@ THEME = gradio.themes.Base(
     radius_size="lg",
     font=["system-ui", "sans-serif"],
     font_mono=["ui-monospace", "monospace"],
+).set(
+    checkbox_border_radius="4px",
+    checkbox_border_color_dark="*neutral_500",
+    checkbox_label_padding="6px 8px",
+    checkbox_label_gap="6px",
 )
 _QUIET: dict[str, Any] = {
     "show_progress": "hidden",
@@ -51,9 +54,7 @@ def page(shelf: Shelf, uploads: Mapping[str, Upload]) -> gradio.Blocks:
 
     def offer_classes(first: str, second: str) -> Any:
         """Those already chosen stay, and a model that lacks one says so."""
-        with suppress(GloamError):  # told with the results
-            return gradio.update(choices=shelf.classes_of(chosen(first, second)))
-        return gradio.skip()
+        return gradio.update(choices=shelf.classes_of(chosen(first, second)))
 
     with gradio.Blocks(title="gloam", analytics_enabled=False, fill_width=True) as blocks:
         gradio.HTML((ASSETS / "header.html").read_text("utf-8"), js_on_load=None, apply_default_css=False)

@@ -17,6 +17,7 @@ from gloam.app.routes import routes
 from gloam.app.shelf import Shelf
 from gloam.app.upload import Upload
 from gloam.app.view import ASSETS
+from gloam.serve.server import address_of, listen
 from gloam.support.errors import GloamError
 
 _HOST = "127.0.0.1"
@@ -50,7 +51,7 @@ def listening(shelf: Shelf, port: int | None) -> Iterator[str]:
         server = uvicorn.Server(config)
         (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
         try:
-            yield f"http://{_HOST}:{listener.getsockname()[1]}"
+            yield address_of(listener)
         finally:
             server.should_exit = True
             thread.join()
@@ -60,6 +61,6 @@ def listening(shelf: Shelf, port: int | None) -> Iterator[str]:
 
 def _bound(port: int | None) -> socket.socket:
     for number in _USUAL_PORTS if port is None else [port]:
-        with suppress(OSError):
-            return socket.create_server((_HOST, number))
+        with suppress(GloamError):
+            return listen(_HOST, number, None)
     raise GloamError(f"Cannot listen on port {port or _USUAL_PORTS[0]}. Choose another --port.")

@@ -39,6 +39,11 @@ class Settings:
     line_percent: float = PERCENT.default  # from the left or the top
 
     @property
+    def seen(self) -> object:
+        """All that reaches a model. The rest only changes what is made of its answers."""
+        return self.models, self.masks, self.darkness, self.haze
+
+    @property
     def degrades(self) -> bool:
         return bool(self.darkness or self.haze)
 

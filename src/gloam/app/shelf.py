@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from gloam.detections import Detections
 from gloam.detectors.protocol import Finder, Fitted
 from gloam.pipeline.detector import Detector, load
 from gloam.pipeline.filters import ClassNames
+from gloam.support.errors import GloamError
 from gloam.weights.packaged import models
 
 
@@ -44,9 +46,11 @@ class Shelf:
     def classes_of(self, names: Sequence[str]) -> list[str]:
         """Each once, though one model may say People and another person."""
         joined: list[str] = []
-        for classes in (self[name].classes for name in names):
-            known = match_classes(classes, joined)
-            joined += [name for label, name in enumerate(classes) if label not in known]
+        for model in names:
+            with suppress(GloamError):  # told in place of its results
+                classes = self[model].classes
+                known = match_classes(classes, joined)
+                joined += [name for label, name in enumerate(classes) if label not in known]
         return joined
 
 

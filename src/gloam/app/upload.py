@@ -31,7 +31,7 @@ class Run:
 class Upload:
     def __init__(self, folder: Path, name: str, shelf: Shelf) -> None:
         stem, dot, suffix = name.rpartition(".") if "." in name else (name, "", "")
-        self.folder, self.shelf = folder, shelf
+        self.folder, self.name, self.shelf = folder, name, shelf
         self.file = folder / "upload" / (file_safe(stem) + (dot and f".{file_safe(suffix)[:10]}"))
         self.file.parent.mkdir(parents=True)
         self.run: Run | None = None  # the latest that was asked for
@@ -80,7 +80,7 @@ class Upload:
             self.run.pace.abandon()
         pace, folder = Pace(settings.models, last_frame), self.folder / str(next(self._numbers))
         lanes = [
-            Lane(model, self.file, folder / str(index), settings, pace)
+            Lane(model, self.file, self.name, folder / str(index), settings, pace)
             for index, model in enumerate(settings.models)
         ]
         self.run, self.stopping = Run(settings, pace, folder, lanes), False

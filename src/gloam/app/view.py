@@ -11,7 +11,6 @@ import jinja2
 
 from gloam.app.lane import Lane
 from gloam.app.upload import Run, Upload
-from gloam.media.drawing import encoded
 from gloam.support.wording import counted
 
 ASSETS = Path(__file__).with_name("assets")
@@ -50,7 +49,7 @@ def view_of(upload: Upload) -> View:
     else:
         status = f"{done} of {total} frames" if total > 1 else "Detecting"
     # A redraw is soon done, and the picture should not jump meanwhile.
-    earlier = finished if finished and finished.pace.last_frame == run.pace.last_frame else None
+    earlier = finished if finished and (total <= 1 or _redraws(run, finished)) else None
     return View(
         state="stoppable" if total > 1 and not upload.stopping else "working",
         status=status,
@@ -58,6 +57,10 @@ def view_of(upload: Upload) -> View:
         results=render(run=earlier) if earlier else render(run=run, live=True) if total > 1 else "",
         stale=bool(earlier),
     )
+
+
+def _redraws(run: Run, earlier: Run) -> bool:
+    return (run.settings.seen, run.pace.last_frame) == (earlier.settings.seen, earlier.pace.last_frame)
 
 
 def _ending(run: Run) -> tuple[str, str]:
@@ -71,5 +74,5 @@ def _ending(run: Run) -> tuple[str, str]:
 
 
 def _glimpse(lane: Lane) -> str | None:
-    picture = lane.glimpse()
-    return picture and f"data:image/jpeg;base64,{base64.b64encode(encoded(picture, 'JPEG')).decode()}"
+    jpeg = lane.glimpse()
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" if jpeg else None
