@@ -30,6 +30,10 @@ def onnx_file(trained, tmp_path_factory):
     return gloam.export(trained, to="onnx", out=tmp_path_factory.mktemp("onnx") / "model.onnx", masks=True)
 
 
+def exact(model):
+    return gloam.load(model, device="cpu", precision="float32")
+
+
 def assert_same(boxes, scores, labels, expected):
     """Near-ties may swap places, or fall on either side of NMS."""
     alike = (
@@ -62,7 +66,7 @@ def test_the_bare_graph_matches_pytorch_at_any_size_and_on_a_blank_image(onnx_fi
     else:
         session = library(runtime).InferenceSession(onnx_file)
         run = lambda inputs: session.run(None, inputs)  # noqa: E731
-    detector, scene = gloam.load(trained, device="cpu"), read_image(scenes / "val/scene-01.png")
+    detector, scene = exact(trained), read_image(scenes / "val/scene-01.png")
     large = scene.repeat(5, 0).repeat(4, 1)
     for picture in (
         scene,
@@ -85,10 +89,13 @@ def test_the_bare_graph_matches_pytorch_at_any_size_and_on_a_blank_image(onnx_fi
 
 def test_gloam_runs_an_export_as_it_runs_the_model(onnx_file, trained, scenes, tmp_path):
     exported = gloam.load(shutil.copy(onnx_file, tmp_path / "no suffix"))
-    ours, theirs = (one(scenes / "val/scene-02.png", masks=True) for one in (exported, gloam.load(trained)))
+    ours, theirs = (one(scenes / "val/scene-02.png", masks=True) for one in (exported, exact(trained)))
     assert ours.names == theirs.names != []
     assert (ours.masks != theirs.masks).mean() < 1e-3
-    assert gloam.evaluate(scenes, onnx_file)["ap"] == pytest.approx(trained.metrics["ap"], abs=0.002)
+    expected = gloam.evaluate(scenes, exact(trained))["ap"]
+    assert gloam.evaluate(scenes, onnx_file)["ap"] == pytest.approx(expected, abs=0.002)
+    with pytest.raises(GloamError, match="the export sets it"):
+        gloam.load(onnx_file, precision="int8")
     with pytest.raises(GloamError, match="on the CPU"):
         gloam.load(onnx_file, device="cuda")
     with pytest.raises(GloamError, match="is an export"):
@@ -119,14 +126,16 @@ def test_the_manuals_example_runs_without_gloam(onnx_file, trained, scenes):
     printed = subprocess.run(
         [sys.executable, "-c", barred + code], capture_output=True, text=True, check=True
     )
-    assert [line.split()[0] for line in printed.stdout.splitlines()] == gloam.load(trained)("night.jpg").names
+    assert [line.split()[0] for line in printed.stdout.splitlines()] == exact(trained)("night.jpg").names
 
 
 def test_int8_keeps_the_score_and_reports_to_nobody(trained, scenes):
     folder = gloam.export(trained, to="openvino", out="small", int8=scenes)
     assert sorted(path.name for path in folder.iterdir()) == ["model.bin", "model.xml"]
     assert (folder / "model.bin").stat().st_size < 0.4 * trained.model.stat().st_size
-    assert gloam.evaluate(scenes, folder)["ap50"] > trained.metrics["ap50"] - 0.15
+    metrics = gloam.evaluate(scenes, folder)
+    assert metrics["ap50"] > trained.metrics["ap50"] - 0.15
+    assert metrics["precision"] == "int8"
     assert sys.modules["openvino_telemetry"] is None
     with pytest.raises(GloamError, match="export it with --masks"):
         gloam.load(folder)(noise(), masks=True)

@@ -1,6 +1,7 @@
 """The fast kernels against PyTorch's plain ones."""
 
 import copy
+import pickle
 import shutil
 import subprocess
 import sys
@@ -118,7 +119,7 @@ def test_detection_and_training_work_with_the_folder_deleted(untrained_file):
 
 
 def test_changes_to_the_lent_model_take_effect_and_the_fast_path_returns():
-    engine, picture, seen = TorchEngine(small_model()), noise(), []
+    engine, picture, seen = TorchEngine(small_model(), precision="float32"), noise(), []
     detector = gloam.Detector(HtcFinder(engine))
     model = detector.model
     stage, block = model.cascade.box_stages[2], model.backbone.trunk.blocks[11]
@@ -143,13 +144,14 @@ def test_changes_to_the_lent_model_take_effect_and_the_fast_path_returns():
     network = engine.network
     detector(picture)
     assert engine.network is network
+    assert pickle.loads(pickle.dumps(detector))(picture, score=0).scores.tolist() == scores.tolist()
 
 
 @pytest.mark.parametrize("layer", ["pyramid.outputs.0", "cascade.box_stages.0.fc1"])
 def test_scores_that_overflow_float16_are_redone_in_float32(layer):
     model, pictures = small_model(), [noise(96, 64)]
     model.get_submodule(layer).weight.data *= 2e5
-    engine = TorchEngine(model, precision="float16")
+    engine = TorchEngine(model, precision="float16")  # as on a GPU
     with torch.no_grad():
         assert engine.network(stack(pictures)).scores.isnan().any()
         expected = model(stack(pictures), least_score=0)
@@ -174,14 +176,15 @@ def test_weights_survive_being_laid_out_for_other_sizes():
 
 @on_x86
 @pytest.mark.parametrize("tokens", [1, 7, 50])
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
 @torch.no_grad()
-def test_attention_equals_pytorchs(tokens, monkeypatch):
-    monkeypatch.setattr(attention, "_BY_HEADS", True)
+def test_attention_equals_pytorchs(tokens, dtype, error, monkeypatch):
+    monkeypatch.setitem(attention._SLOW_IN, dtype, True)
     monkeypatch.setattr(attention, "_SCORES_AT_ONCE", 400)  # so that the longest is cut into rows
     torch.manual_seed(tokens)
-    parts = (3 * torch.randn(2, tokens, 3, 4, 16)).unbind(2)
+    parts = torch.randn(2, tokens, 3, 4, 16).to(dtype).unbind(2)
     expected = F.scaled_dot_product_attention(*(part.transpose(1, 2) for part in parts)).transpose(1, 2)
-    torch.testing.assert_close(attention.attend(*parts), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(attention.attend(*parts), expected, atol=error, rtol=0)
 
 
 @torch.inference_mode()

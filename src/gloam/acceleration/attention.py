@@ -1,4 +1,4 @@
-"""Attention a head at a time through oneDNN, for processors on which PyTorch's own is slow."""
+"""Attention through oneDNN's products, for processors on which PyTorch's own is slow."""
 
 import itertools
 
@@ -7,19 +7,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gloam.acceleration import onednn
+from gloam.acceleration.arithmetic import has
 
-_SCORES_AT_ONCE = 2**21  # 8 MB, which stays in the processor's cache
-# PyTorch's attention multiplies through MKL, which on AMD keeps to 256-bit vectors. That costs nothing on
-# Zen 4, and half the speed on Zen 5, the first of AMD's (SSE4a) to have AVX-VNNI.
-_BY_HEADS = all(map(torch.cpu.get_capabilities().get, ("sse4a", "avx512_f", "avx_vnni")))
+_SCORES_AT_ONCE = 2**21  # which stay in the processor's cache
+# PyTorch's attention multiplies through MKL, which on AMD (SSE4a) keeps to 256-bit vectors. In float32 that
+# costs nothing on Zen 4, and half the speed on Zen 5, the first to have AVX-VNNI.
+_SLOW_IN = {
+    torch.float32: has("sse4a", "avx512_f", "avx_vnni"),
+    torch.bfloat16: has("sse4a", "avx512_bf16"),
+}
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """(B, T, heads, C) each, and the result."""
-    if _BY_HEADS and onednn.suits(query):
-        return _by_heads(query, key, value)
-    query, key, value = (one.transpose(1, 2) for one in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
+    if not (_SLOW_IN.get(query.dtype) and onednn.suits(query)):
+        query, key, value = (one.transpose(1, 2) for one in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
+    return (_by_heads if query.dtype == torch.float32 else _in_batches)(query, key, value)
 
 
 def _by_heads(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -33,3 +37,19 @@ def _by_heads(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
             scores = onednn.linear(query[part], keys, None, "none", None)
             result[part] = onednn.linear(torch.softmax(scores, 1, out=scores), values, None, "none", None)
     return result
+
+
+def _in_batches(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """`bmm` takes many small windows in one call, but goes through oneDNN only in bfloat16."""
+    batch, tokens, heads, channels = query.shape
+    # Scores round to 8 bits, so what they all share is taken out first. A softmax does not see it.
+    key = (key - key.mean(1, keepdim=True)).mul_(channels**-0.5)
+    query, key, value = (one.transpose(1, 2).reshape(-1, tokens, channels) for one in (query, key, value))
+    result = query.new_empty(query.shape)
+    rows = max(1, _SCORES_AT_ONCE // tokens)
+    count = max(1, rows // tokens)
+    for first, top in itertools.product(range(0, batch * heads, count), range(0, tokens, rows)):
+        some, part = slice(first, first + count), slice(top, top + rows)
+        scores = query[some, part] @ key[some].mT
+        torch.bmm(torch.softmax(scores, 2, out=scores), value[some], out=result[some, part])
+    return result.view(batch, heads, tokens, channels).transpose(1, 2)

@@ -1,11 +1,18 @@
 """Stand-ins for the backbones' blocks, whose sums and activations happen inside their products."""
 
-import torch
-from torch import Tensor
+from functools import lru_cache
 
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gloam.acceleration import int8
 from gloam.acceleration.attention import attend
 from gloam.acceleration.layers import Conv, Linear, StandIn
+from gloam.acceleration.onednn import Activation
 from gloam.model.backbones import resnet, vit
+
+_MOST_SHAPES = 16
 
 
 class Bottleneck(StandIn, resnet.Bottleneck):
@@ -34,6 +41,15 @@ class Bottleneck(StandIn, resnet.Bottleneck):
         return self.conv3(hidden, add=shortcut, relu=True)
 
 
+class VisionTransformer(StandIn, vit.VisionTransformer):
+    def prepare(self, dtype: torch.dtype, fixed: bool) -> None:
+        self._remembered = lru_cache(_MOST_SHAPES)(super().positions_for)
+
+    def positions_for(self, rows: int, columns: int) -> Tensor:
+        # A recorded CUDA graph would go on reading an entry that has been dropped.
+        return (self._remembered if self.positions.is_cpu else super().positions_for)(rows, columns)
+
+
 class Block(StandIn, vit.Block):
     qkv: Linear
     mix: Linear
@@ -41,6 +57,43 @@ class Block(StandIn, vit.Block):
     fc2: Linear
 
     def forward(self, tokens: Tensor) -> Tensor:
-        attended = attend(*self.qkv(self.norm1(tokens)).unflatten(2, (3, -1, vit.HEAD_WIDTH)).unbind(2))
+        attended = attend(*self._projected(tokens).unflatten(2, (3, -1, vit.HEAD_WIDTH)).unbind(2))
         tokens = self.mix(attended.flatten(2), add=tokens)
-        return self.fc2(self.fc1(self.norm2(tokens), "gelu"), add=tokens)
+        return self.fc2(self._widened(tokens), add=tokens)
+
+    def _projected(self, tokens: Tensor) -> Tensor:
+        return self.qkv(self.norm1(tokens))
+
+    def _widened(self, tokens: Tensor) -> Tensor:
+        return self.fc1(self.norm2(tokens), "gelu")
+
+
+class Int8Block(Block):
+    """Only the two products that follow a norm. The others' inputs have outliers, and would gain little."""
+
+    def prepare(self, dtype: torch.dtype, fixed: bool) -> None:
+        self._qkv = _NormedProduct(self.norm1, self.qkv, dtype, "none")
+        self._fc1 = _NormedProduct(self.norm2, self.fc1, dtype, "gelu")
+
+    def _projected(self, tokens: Tensor) -> Tensor:
+        return self._qkv(tokens)
+
+    def _widened(self, tokens: Tensor) -> Tensor:
+        return self._fc1(tokens)
+
+
+class _NormedProduct:
+    @torch.no_grad()
+    def __init__(
+        self, norm: nn.LayerNorm, layer: nn.Linear, dtype: torch.dtype, activation: Activation
+    ) -> None:
+        weight = layer.weight * norm.weight
+        # Input and weights each take half of a channel's importance, so that neither loses it in rounding.
+        self._gains = torch.linalg.vector_norm(weight, dim=0).sqrt().clamp(min=1e-6)
+        self._product = int8.Product(weight.div_(self._gains), layer.bias + layer.weight @ norm.bias, dtype)
+        self._eps, self._activation = norm.eps, activation
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        return self._product(
+            F.layer_norm(tokens, self._gains.shape, self._gains, eps=self._eps), self._activation
+        )

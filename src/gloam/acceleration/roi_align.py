@@ -1,7 +1,7 @@
 """RoIAlign from separable weights: as weighted sums on a CPU, and as matrix products on an accelerator."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -49,7 +49,8 @@ class _ByProducts(RoiPooler):
 
 class _BySums(RoiPooler):
     def _laid_out(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        self._cells = torch.cat([level.float().permute(0, 2, 3, 1).flatten(0, 2) for level in maps])
+        cells = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in maps])
+        self._cells = cells.float() if cells.requires_grad else cells  # a gradient sums far more terms
         return [level.to("meta") for level in maps]  # only their shapes are needed now
 
     def _pooled(self, boxes: Tensor, image: Tensor, level: Tensor, size: int, subdivide: int) -> Tensor:
@@ -70,12 +71,20 @@ class _BySums(RoiPooler):
         kinds = rows.needed << 16 | columns.needed
         for kind in kinds.unique().tolist():
             members, down, across = (kinds == kind).nonzero()[:, 0], kind >> 16, kind & 0xFFFF
-            cells = row_starts[members, :, None, :down, None] + column_cells[members, None, :, None, :across]
-            weights = (
-                rows.weights[members, :, None, :down, None] * columns.weights[members, None, :, None, :across]
+            cells = _paired(torch.add, row_starts[members, :, :down], column_cells[members, :, :across])
+            weights = _paired(
+                torch.mul, rows.weights[members, :, :down], columns.weights[members, :, :across]
             )
-            bags.append(_Bags(members, cells.reshape(-1, down * across), weights.reshape(-1, down * across)))
+            bags.append(_Bags(members, cells, weights))
         return _SumBags.apply(self._cells, bags, len(boxes), size).permute(0, 3, 1, 2)
+
+
+def _paired(combine: Callable[[Tensor, Tensor], Tensor], rows: Tensor, columns: Tensor) -> Tensor:
+    """(n, bins, down) and (n, bins, across) -> (n * bins * bins, down * across)"""
+    # Repeated first, since broadcasting over a last axis of three or four defeats vector instructions.
+    down, across = rows.shape[2], columns.shape[2]
+    rows, columns = rows.repeat_interleave(across, 2), columns.repeat(1, 1, down)
+    return combine(rows[:, :, None], columns[:, None]).flatten(0, 2)
 
 
 class _Taps(NamedTuple):
@@ -149,7 +158,7 @@ class _SumBags(torch.autograd.Function):
         table = table.detach()
         pooled = table.new_empty(count, size, size, table.shape[1])
         for rois, cells, weights in bags:
-            sums = F.embedding_bag(cells, table, per_sample_weights=weights, mode="sum")
+            sums = F.embedding_bag(cells, table, per_sample_weights=weights.to(table.dtype), mode="sum")
             pooled.index_copy_(0, rois, sums.view(-1, *pooled.shape[1:]))
         return pooled
 

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 import torch
 from torch import nn
 
-from gloam.acceleration import blocks, layers, roi_align
+from gloam.acceleration import arithmetic, blocks, layers, proposals, roi_align
 from gloam.model.backbones import resnet, vit
 from gloam.model.htc import HTC
+from gloam.model.layers import FirstConv
+from gloam.model.proposals import ProposalNetwork
 
 type _StandIns = Mapping[type[nn.Module], type[layers.StandIn]]
 
@@ -17,10 +19,13 @@ _IN_INFERENCE: _StandIns = {
     **_IN_TRAINING,
     nn.Linear: layers.Linear,
     nn.ConvTranspose2d: layers.Upsampling,
+    FirstConv: layers.FirstConv,
     vit.Block: blocks.Block,
+    vit.VisionTransformer: blocks.VisionTransformer,
+    ProposalNetwork: proposals.ProposalNetwork,
 }
-# These stay in float32: they read dark pixels, or give a score or a box.
-_EXACT = {"stem", "objectness", "logits", "deltas"}
+# These stay in float32: they give a score or a box.
+_EXACT = {"objectness", "logits", "deltas"}
 
 
 def for_training(model: HTC) -> HTC:
@@ -30,7 +35,14 @@ def for_training(model: HTC) -> HTC:
 
 def for_inference(model: HTC, precision: str = "float32") -> HTC:
     """Each layer reads its weights once, when it first runs."""
-    return _pooling(twin(model, _IN_INFERENCE, getattr(torch, precision))).eval()
+    if precision != "int8":
+        return _pooling(twin(model, _IN_INFERENCE, getattr(torch, precision))).eval()
+    rest = torch.bfloat16 if arithmetic.bfloat16_pays() else torch.float32
+    double = twin(model, {**_IN_INFERENCE, vit.Block: blocks.Int8Block}, rest)
+    if not model.backbone.record.transformer:  # its widest products are then the box stages' first
+        for stage in double.cascade.box_stages:
+            stage.fc1.__class__ = layers.Int8Linear
+    return _pooling(double).eval()
 
 
 def twin[Module: nn.Module](

@@ -1,8 +1,9 @@
 """What runs a model for an `HtcFinder`: PyTorch here, or a runtime in `export.runtimes`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 import torch
@@ -13,7 +14,8 @@ from gloam.detectors.changes import Snapshot, snapshot
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
 from gloam.model.structures import Images, Predictions, to_device
-from gloam.support.devices import inference_dtype, memory_explained, precision, reuse_freed_memory
+from gloam.support.defaults import Precision
+from gloam.support.devices import memory_explained, precision, reuse_freed_memory
 from gloam.support.errors import GloamError
 from gloam.weights.model_file import weights_digest
 
@@ -24,6 +26,7 @@ class Engine(Protocol):
     config: ModelConfig
     classes: tuple[str, ...]
     device: torch.device
+    precision: str
 
     def predict(self, pictures: Sequence[np.ndarray], score: float, masks: bool) -> Predictions:
         """For resized pictures of one padded size. The result is on the host."""
@@ -39,17 +42,26 @@ class TorchEngine:
         make_batch: Callable[[Sequence[np.ndarray]], Images] = stack,
         *,
         replay: bool = False,
-        precision: str | None = None,
+        precision: Precision = "auto",
     ) -> None:
-        """From now on the model may change only through `lend`. The usual precision is the device's."""
+        """From now on the model may change only through `lend`."""
         reuse_freed_memory()
         self.model, self._make_batch = model, make_batch
         self.config, self.classes, self.device = model.config, model.classes, model.device
-        self.precision = precision or str(inference_dtype(self.device)).removeprefix("torch.")
+        self.precision = speedups.chosen_precision(precision, model)
+        shares_cores = self.device.type == "cpu" and speedups.PRESENT
+        self._cores = speedups.Cores().free_ones if shares_cores else nullcontext
         self._replay = replay and self.device.type == "cuda"
         self._as_lent: Snapshot | None = None
         self._as_last_run: Snapshot | None = None
         self._accelerate(speedups.PRESENT)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Kernels cannot be copied or pickled, so a copy makes its own."""
+        return partial(TorchEngine, replay=self._replay, precision=cast(Precision, self.precision)), (
+            self.model,
+            self._make_batch,
+        )
 
     def lend(self) -> HTC:
         """The plain model, for a user who may change it at any later time."""
@@ -60,6 +72,8 @@ class TorchEngine:
     @torch.inference_mode()
     def predict(self, pictures: Sequence[np.ndarray], score: float, masks: bool) -> Predictions:
         self._follow_changes()
+        if self.network.training:
+            self.network.eval()
         images, network = self._make_batch(pictures), self.network
         if self.replays is None:
             found = self._run_plainly(network, self.precision, images, masks, score)
@@ -76,7 +90,7 @@ class TorchEngine:
         return weights_digest(self.model)
 
     def _accelerate(self, wanted: bool) -> None:
-        self.network = speedups.for_inference(self.model, self.precision) if wanted else self.model.eval()
+        self.network = speedups.for_inference(self.model, self.precision) if wanted else self.model
         self.replays = speedups.Replays(self.device) if wanted and self._replay else None
 
     def _follow_changes(self) -> None:
@@ -92,7 +106,7 @@ class TorchEngine:
         # On a CPU, an accelerated model's layers each know their own type.
         dtype = torch.float32 if self.device.type == "cpu" else getattr(torch, name)
         remedy = "Close other programs, or use a lower --size or another --device."
-        with memory_explained(self.device, remedy), precision(self.device, dtype):
+        with memory_explained(self.device, remedy), precision(self.device, dtype), self._cores():
             return network(images, masks, score)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ class HtcFinder:
             least_score=self.config.least_score,
             same_object_iou=self.config.detection_nms,
             device=str(engine.device),
+            precision=engine.precision,
             batch=1 if on_cpu else _ACCELERATOR_BATCH,
             effort=effort if on_cpu else effort / _ACCELERATOR_GAIN,
             notes=notes or {},
@@ -63,7 +65,9 @@ class HtcFinder:
         for index, picture in enumerate(pictures):
             alike[*map(padded, picture.pixels.shape[:2])].append(index)
         results = {}
-        for indices in alike.values():
+        for indices in (
+            part for same in alike.values() for part in batched(same, self.traits.batch, strict=False)
+        ):
             found = self.engine.predict([pictures[index].pixels for index in indices], score, masks)
             results |= {at: self._detections(found, row, pictures[at]) for row, at in enumerate(indices)}
         return [results[index] for index in range(len(pictures))]

@@ -77,6 +77,9 @@ def _own_finder(model: PathLike | None, device: str, precision: Precision) -> Fi
     name = f"gloam's {known.name} model" if (known := packaged(model)) else short_path(model or "")
     if file := exported_file(model):
         engine = ExportedEngine(file)
+        check_precision(str(file), precision, engine.precision, "Leave out --precision: the export sets it.")
         return HtcFinder(engine, name, engine.notes)
     stored = load_model(model, _FROM_CHECKPOINT if Path(model or "").suffix.lower() == ".pt" else None)
-    return HtcFinder(TorchEngine(stored.model.place(where), replay=True), name, stored.notes)
+    return HtcFinder(
+        TorchEngine(stored.model.place(where), replay=True, precision=precision), name, stored.notes
+    )

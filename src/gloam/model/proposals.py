@@ -75,10 +75,13 @@ class ProposalNetwork(nn.Module):
             level_logits.append(F.pad(top, (0, shortfall)))
         boxes, logits = torch.cat(level_boxes, 1), torch.cat(level_logits, 1)  # (B, levels * per_level, ...)
 
-        by_level = boxes.view(-1, per_level, 4)
-        kept = survivors(by_level, box_ops.area(by_level) > 0, self.nms).view_as(logits)
+        kept = self.distinct(boxes.view(-1, per_level, 4), logits, count)
         _, columns = best(logits.masked_fill(~kept, -torch.inf), count)
         return Candidates(gather_rows(boxes, columns), kept.gather(1, columns))
+
+    def distinct(self, by_level: Tensor, logits: Tensor, count: int) -> Tensor:
+        """(B * levels, N, 4) boxes -> which of their (B, levels * N) `logits` compete for `count` places."""
+        return survivors(by_level, box_ops.area(by_level) > 0, self.nms).view_as(logits)
 
     def losses(
         self, scored: Sequence[AnchorScores], sizes: Tensor, targets: Targets, config: LossConfig

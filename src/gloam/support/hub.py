@@ -69,10 +69,13 @@ def _supplied(repository: str, name: str) -> Path | None:
 
 
 def _cached(repository: str, name: str, commit: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
+    """By the cache's documented layout, since the client's own look-up first imports an HTTP library."""
+    from huggingface_hub.constants import HF_HUB_CACHE
 
-    path = try_to_load_from_cache(repository, name, revision=commit)
-    return Path(path) if isinstance(path, str) else None
+    folder = Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+    if (branch := folder / "refs" / commit).is_file():
+        commit = branch.read_text()
+    return path if (path := folder / "snapshots" / commit / name).is_file() else None
 
 
 def _fetched(repository: str, name: str, commit: str, again: bool = False) -> Path:

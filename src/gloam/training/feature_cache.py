@@ -15,10 +15,11 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from gloam.detectors.batching import stack
+from gloam.detectors.speedups import chosen_precision, for_inference
 from gloam.model.htc import HTC
 from gloam.model.structures import Images, to_device
 from gloam.support.console import log
-from gloam.support.devices import inference_dtype, memory_explained, precision
+from gloam.support.devices import memory_explained, precision
 from gloam.support.errors import GloamError
 from gloam.support.files import cache_root, remove_scratch, replacing
 
@@ -31,7 +32,9 @@ class FeatureCache:
     """Entries are found by the frozen weights and the resized pixels, so none can go stale."""
 
     def __init__(self, model: HTC, training_dtype: torch.dtype, processes: int = 1) -> None:
-        self.model, self._training_dtype = model, training_dtype
+        self._training_dtype, self._scoring_precision = training_dtype, chosen_precision("auto", model)
+        self._for_training = for_inference(model)
+        self._for_scoring = for_inference(model, self._scoring_precision)
         self.folder = cache_root() / "features" / _model_key(model)
         self.folder.mkdir(parents=True, exist_ok=True)
         remove_scratch(self.folder, older_than=_ABANDONED_SECONDS)
@@ -68,9 +71,9 @@ class FeatureCache:
         return entry
 
     def _compute(self, picture: np.ndarray, exact: bool) -> dict[str, Tensor]:
-        features = features_alone(self.model, picture, self._dtype(exact)).cpu().contiguous()
-        if exact:
-            return {"features": features}
+        if exact:  # on a CPU, each layer knows its own type
+            return {"features": features_alone(self._for_scoring, picture, torch.float32).contiguous()}
+        features = features_alone(self._for_training, picture, self._training_dtype).contiguous()
         scale = features.abs().amax((0, 1)).clamp(min=1e-6) / 127
         return {"features": (features / scale).round().to(torch.int8), "scale": scale}
 
@@ -97,11 +100,9 @@ class FeatureCache:
                 "For faster training, free some disk space or raise GLOAM_FEATURE_CACHE_GB."
             )
 
-    def _dtype(self, exact: bool) -> torch.dtype:
-        return inference_dtype(self.model.device) if exact else self._training_dtype
-
     def _path(self, picture: np.ndarray, exact: bool) -> Path:
-        key = hashlib.sha256(repr((picture.shape, picture.dtype, exact, self._dtype(exact))).encode())
+        arithmetic = self._scoring_precision if exact else self._training_dtype
+        key = hashlib.sha256(repr((picture.shape, picture.dtype, exact, arithmetic)).encode())
         key.update(np.ascontiguousarray(picture).data)
         return self.folder / f"{key.hexdigest()[:32]}.safetensors"
 

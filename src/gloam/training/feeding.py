@@ -26,7 +26,7 @@ from gloam.training.views import View, whole_views
 
 class Feeder:
     def __init__(self, model: HTC, recipe: Recipe, team: Team = ALONE, accumulate: int = 1) -> None:
-        model = for_inference(model)  # only its frozen part is run here
+        self._frozen_part = for_inference(model)
         self._model, self._recipe, self._team, self._accumulate = model, recipe, team, accumulate
         self._stride = model.backbone.frozen_stride
         self._frozen = model.backbone.record.transformer and not recipe.trunk_rate
@@ -105,5 +105,5 @@ class Feeder:
             if self._cache:  # a collage, or a picture under random weather, never comes again
                 features.append(self._cache.features(picture, False, keep=not (view.weather or view.collage)))
             else:
-                features.append(features_alone(self._model, picture, dtype))
+                features.append(features_alone(self._frozen_part, picture, dtype))
         return part._replace(images=with_features(part.images, features, self._stride))

@@ -9,6 +9,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import safe_open, save_file
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gloam.model.config import ModelConfig
 from gloam.model.htc import HTC
@@ -103,8 +104,17 @@ def weights_digest(model: HTC) -> str:
 
 def blank_model(config: ModelConfig, classes: Sequence[str]) -> HTC:
     """Shapes only: no memory is taken and no random number drawn."""
-    with torch.device("meta"):
+    with torch.device("meta"), _Undrawn():
         return HTC(config, classes)
+
+
+class _Undrawn(TorchFunctionMode):
+    """Passes over initialisers. For a meta tensor they would import SymPy, which takes half a second."""
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function.__name__.endswith(("uniform_", "normal_")):
+            return arguments[0] if arguments else options["tensor"]
+        return function(*arguments, **options or {})
 
 
 def filled(model: HTC, weights: Mapping[str, Tensor]) -> HTC:

@@ -28,7 +28,7 @@ class ExportedEngine:
         is_xml = file.suffix.lower() == ".xml"
         self._weights = file.with_suffix(".bin") if is_xml else file
         try:
-            self._graph, text = _openvino(file) if is_xml else _onnx_runtime(file)
+            self._graph, text, self.precision = _openvino(file) if is_xml else _onnx_runtime(file)
             header = read_header(file, text)
             self.config = replace(header.config, mask_heads=bool(header.masks))
             self.classes, self.notes = header.classes, header.notes
@@ -51,17 +51,17 @@ class ExportedEngine:
         return sha256(self._weights)[:12]
 
 
-def _onnx_runtime(file: Path) -> tuple[Graph, str]:
+def _onnx_runtime(file: Path) -> tuple[Graph, str, str]:
     runtime = library("onnxruntime")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.log_severity_level = 3
     session = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     header = session.get_modelmeta().custom_metadata_map[HEADER_KEY]
-    return lambda image: session.run(None, {INPUT: image}), header
+    return lambda image: session.run(None, {INPUT: image}), header, "float32"
 
 
-def _openvino(file: Path) -> tuple[Graph, str]:
+def _openvino(file: Path) -> tuple[Graph, str, str]:
     file.with_suffix(".bin").stat()  # without it, OpenVINO tries its other readers, which print errors
     model = library("openvino").Core().read_model(file)
     compiled = compile_openvino(model)
@@ -69,6 +69,7 @@ def _openvino(file: Path) -> tuple[Graph, str]:
     return (
         lambda image: compiled.create_infer_request().infer(image).to_tuple(),
         model.get_rt_info(HEADER_KEY).astype(str),
+        "int8" if any(node.get_type_name() == "FakeQuantize" for node in model.get_ops()) else "float32",
     )
 
 

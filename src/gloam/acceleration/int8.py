@@ -1,0 +1,56 @@
+"""Products of 8-bit numbers on an x86 CPU, through oneDNN.
+
+Each input is scaled by its own range as it comes, so nothing is calibrated or compiled.
+"""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from gloam.acceleration import onednn
+
+_ops = torch.ops.onednn
+_TOP = 255
+# Floats of this size lie one apart, so adding it rounds a number, and leaves the result in the lowest byte.
+_ROUNDER = 1.5 * 2**23
+
+
+def is_available() -> bool:
+    return onednn.takes(torch.float32) and all(
+        hasattr(_ops, f"qlinear_{name}") for name in ("prepack", "pointwise")
+    )
+
+
+@cache
+def sums_exactly() -> bool:
+    """Without VNNI, pairs of products are summed in 16 bits, which saturate. Only a trial tells for sure."""
+    ones = torch.ones(64, 64)
+    return bool((Product(ones, ones[0] * 0, torch.float32, levels=127)(ones.clone(), "none") > 63).all())
+
+
+class Product:
+    """By (outputs, inputs) weights as they are now, with a scale for each output. Gives `dtype`."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype, levels: int | None = None) -> None:
+        levels = levels or (127 if sums_exactly() else 63)
+        self._scales = weight.abs().amax(1).clamp(min=1e-12) / levels
+        codes = (weight / self._scales[:, None]).round_().to(torch.int8)
+        self._weight = _ops.qlinear_prepack(codes, [onednn.USUAL_ROWS, weight.shape[1]])
+        self._zeros, self._bias, self._dtype = torch.zeros(len(weight), dtype=torch.long), bias, dtype
+
+    def __call__(self, features: Tensor, activation: onednn.Activation) -> Tensor:
+        """(..., inputs) in float32, which are overwritten -> (..., outputs)"""
+        low, high = map(float, features.aminmax())
+        low, high = min(low, 0), max(high, 0)
+        if not high - low < torch.inf:
+            return features.new_full((*features.shape[:-1], len(self._bias)), torch.nan, dtype=self._dtype)
+        step = max(high - low, 1e-12) / (_TOP - 2)  # a level to spare at each end, for the rounding of `zero`
+        zero = 1 + round(-low / step)
+        rounded = torch.add(torch.tensor(_ROUNDER + zero), features, alpha=1 / step, out=features)
+        return _ops.qlinear_pointwise(
+            *(rounded.view(torch.int32).to(torch.uint8), step, zero),
+            *(self._weight, self._scales, self._zeros, self._bias),
+            *(1.0, 0, self._dtype),
+            *(activation, [], "none" * (activation == "gelu")),
+        )
