@@ -1,5 +1,6 @@
-"""Times gloam and a peer in turn, on the same weights, images and threads.
+"""Times gloam and a peer in turn, on the same images and threads.
 
+python -m tools.benchmark DATA [--exports] [--chart FILE.png]  the packaged models beside YOLO26, on a CPU
 python -m tools.benchmark DATA --against r50 x101              from an image file to boxes, and to 100 masks
 python -m tools.benchmark DATA --against r50 --jobs training   one optimiser step
 python -m tools.benchmark DATA --against detr                  the default model against DETR
@@ -18,10 +19,11 @@ from pathlib import Path
 
 import torch
 
+import gloam
 from gloam.data.formats import open_dataset
 from gloam.support.devices import choose_device
 from tools import parity, peer
-from tools.benchmark import contenders, worker
+from tools.benchmark import contenders, worker, yolo
 from tools.benchmark.contenders import Job
 
 
@@ -57,7 +59,11 @@ def show(title, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", help="labelled images; training needs masks, or makes them")
-    parser.add_argument("--against", nargs="+", choices=["detr", *peer.CONFIGS], required=True)
+    parser.add_argument("--against", nargs="+", choices=["detr", *peer.CONFIGS], help="instead of YOLO26")
+    packaged = [name for name, model in gloam.models().items() if model.file.exists() and name != "coco"]
+    parser.add_argument("--models", nargs="+", default=packaged, help="beside YOLO26: names or files")
+    parser.add_argument("--exports", action="store_true", help="also both sides' OpenVINO exports")
+    parser.add_argument("--chart", type=Path)
     parser.add_argument("--jobs", nargs="+", choices=contenders.JOBS, default=["masks", "boxes"])
     parser.add_argument("--turns", type=int, default=10, help="images, or turns at training")
     parser.add_argument("--batch", type=int, default=4, help="for training")
@@ -66,7 +72,11 @@ def main():
     warnings.filterwarnings("ignore", module="mmdet")
     device, dataset = choose_device(arguments.device), open_dataset(arguments.data)
     print(f"{arguments.turns} turns, {device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    for name in arguments.against:
+    if not arguments.against:
+        with tempfile.TemporaryDirectory() as folder:
+            options = arguments.models, arguments.turns, arguments.exports, arguments.chart
+            yolo.compare(arguments.data, dataset, *options, Path(folder))
+    for name in arguments.against or ():
         with tempfile.TemporaryDirectory() as folder:
             if name != "detr":
                 contenders.save_seeded(name, dataset, Path(folder))

@@ -111,6 +111,9 @@ _UNCOUNTED = {
     torch.ops.mkldnn._convolution_pointwise: _fused_flops,
     torch.ops.mkldnn._convolution_pointwise_: _fused_flops,
     torch.ops.mkldnn._linear_pointwise: _fused_flops,
+    torch.ops.onednn.qlinear_pointwise: lambda features, *_, out_shape, **__: (
+        2 * out_shape.numel() * features[-1]
+    ),
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda query, key, *_, **__: (
         4 * query.numel() * key[2]
     ),
