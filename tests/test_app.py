@@ -26,6 +26,8 @@ MARKUP = '<img src=x onerror="alert(1)">{{ 7*7 }}${7*7}'
 DESK, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 664}
 PATIENCE = 30  # seconds
 
+pytestmark = pytest.mark.filterwarnings("ignore:::gradio.*")
+
 
 class Gate:
     """Counts the pictures that a model looks at, and holds it before picture `shut_at`."""
@@ -280,6 +282,13 @@ def test_two_models_stand_side_by_side_under_one_class_filter(page):
     expect(page.locator("article").last.get_by_role("alert")).to_contain_text("gone.onnx")
     expect_found(page, "2 Car", "1 People")
     choose(page, "Compare with", "No other")
+    choose(page, "Model", "mine")
+    expect_found(page, "1 person")
+    page.get_by_label("Only these classes").click()
+    expect(page.get_by_role("option", name=MARKUP)).to_be_visible()
+    page.get_by_label("Only these classes").blur()
+    expect(page.locator(".token")).to_have_text(["People", "Car"])
+    choose(page, "Model", "colours")
     page.locator(".remove-all").click()
 
 

@@ -52,9 +52,9 @@ def page(shelf: Shelf, uploads: Mapping[str, Upload]) -> gradio.Blocks:
             )
             upload.ask(settings)
 
-    def offer_classes(first: str, second: str) -> Any:
-        """Those already chosen stay, and a model that lacks one says so."""
-        return gradio.update(choices=shelf.classes_of(chosen(first, second)))
+    def offer_classes(first: str, second: str, kept: list[str] | None) -> Any:
+        """Those already chosen stay on offer, or Gradio would hide them while they still filter."""
+        return gradio.update(choices=shelf.classes_of(chosen(first, second), kept or ()))
 
     with gradio.Blocks(title="gloam", analytics_enabled=False, fill_width=True) as blocks:
         gradio.HTML((ASSETS / "header.html").read_text("utf-8"), js_on_load=None, apply_default_css=False)
@@ -95,7 +95,7 @@ def page(shelf: Shelf, uploads: Mapping[str, Upload]) -> gradio.Blocks:
             js="(_, ...values) => [window.gloam.key(), ...values]",
             **_QUIET,
         ).then(None, js="() => window.gloam.poll()")
-        gradio.on([model.change, rival.change], offer_classes, [model, rival], classes, **_QUIET)
+        gradio.on([model.change, rival.change], offer_classes, [model, rival, classes], classes, **_QUIET)
     return blocks
 
 

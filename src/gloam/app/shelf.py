@@ -43,9 +43,9 @@ class Shelf:
     def is_loaded(self, name: str) -> bool:
         return name in self._loaded
 
-    def classes_of(self, names: Sequence[str]) -> list[str]:
+    def classes_of(self, names: Sequence[str], first: Sequence[str] = ()) -> list[str]:
         """Each once, though one model may say People and another person."""
-        joined: list[str] = []
+        joined = [*first]
         for model in names:
             with suppress(GloamError):  # told in place of its results
                 classes = self[model].classes
