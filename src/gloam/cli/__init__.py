@@ -1,5 +1,7 @@
 """The command line: parse, call, print."""
 
+import atexit
+import gc
 import sys
 
 from gloam.cli.commands import app
@@ -8,6 +10,7 @@ from gloam.support.interrupts import orderly_termination
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # a last collection of PyTorch's objects would add a tenth to a short command
     try:
         with orderly_termination():
             app(prog_name="gloam")
