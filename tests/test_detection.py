@@ -107,6 +107,7 @@ class BrightPatch:
     """An engine that finds the white part of whatever it is shown."""
 
     config, classes, device = ModelConfig(short_side=200, long_side=320), ("patch",), CPU
+    precision = "float32"
 
     def predict(self, pictures, score, masks):
         rows, columns = np.nonzero(pictures[0][..., 0] > 127)

@@ -64,7 +64,7 @@ class HtcFinder:
         alike = defaultdict(list)
         for index, picture in enumerate(pictures):
             alike[*map(padded, picture.pixels.shape[:2])].append(index)
-        results = {}
+        results: dict[int, Detections] = {}
         for indices in (
             part for same in alike.values() for part in batched(same, self.traits.batch, strict=False)
         ):
