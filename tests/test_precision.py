@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -101,15 +102,14 @@ def test_less_suppression_gives_the_same_proposals(overlap):
     assert fast.boxes[fast.valid].equal(plain.boxes[plain.valid])
 
 
-def test_a_core_that_another_program_uses_is_left_to_it(monkeypatch):
-    loads, threads = [0.1, 0.6, 1.0, 5.0, 0.0], []
+def test_threads_sleep_only_while_other_programs_need_their_cores(monkeypatch):
+    loads, idle_teams = [0.1, 0.6, 1.0, 1.7, 5.0, 0.0], []
     readings = (_Reading(second - 99.0, total) for second, total in enumerate(np.cumsum([0, *loads])))
     monkeypatch.setattr(Cores, "_read", lambda _: next(readings))
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
-    monkeypatch.setattr(torch, "set_num_threads", threads.append)
-    cores = Cores()
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    cores, before = Cores(), set(threading.enumerate())
     cores._ours = {0, 1, 2, 3}
     for _ in loads:
-        with cores.free_ones():
-            pass
-    assert threads == [3, 4, 3, 4, 1, 4]
+        with cores.shared():
+            idle_teams.append(len(set(threading.enumerate()) - before))
+    assert idle_teams == [0, 0, 0, 1, 1, 0]

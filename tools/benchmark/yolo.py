@@ -24,7 +24,9 @@ _SIZES = "nsml"
 _RIVALS = {"small": "YOLO26s"}  # any other model's is YOLO26m
 _ROUNDS = 3
 _SETTLING_SECONDS = 0.5  # the last contender's threads spin for a moment after its turn
-_YOLO_COMMAND = "from tools.yolo_peer import ultralytics; ultralytics().cfg.entrypoint()"
+_YOLO_COMMAND = (
+    "from tools import yolo_peer; yolo_peer.ultralytics(); from ultralytics import cfg; cfg.entrypoint()"
+)
 
 
 class Gloam(NamedTuple):

@@ -1,11 +1,13 @@
-"""Leaving alone the cores that other programs are using.
+"""Sharing cores with other programs.
 
-PyTorch splits each operation evenly and waits for every thread, so one on a shared core holds up the rest.
+PyTorch's threads wait for one another by spinning, which wastes a core while the awaited thread has none.
+Using fewer would change the order of sums, and so the results. They sleep instead, but only under load.
 """
 
 import os
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +17,7 @@ import torch
 _COUNTERS = Path("/proc/stat")  # Linux's alone
 _WINDOW = 0.3  # seconds, since the counters tick a hundred times in one
 _TAKEN = 0.4  # of a core. A program that wants a whole one gets half or more beside our threads
+_SHARED_OUT = 2**17  # numbers: enough for PyTorch to start a team
 
 
 class _Reading(NamedTuple):
@@ -28,20 +31,19 @@ class Cores:
         self._taken, self._last = 0, self._read()
 
     @contextmanager
-    def free_ones(self) -> Iterator[None]:
+    def shared(self) -> Iterator[None]:
         if time.monotonic() - self._last.when >= _WINDOW:
             before, self._last = self._last, self._read()
             load = (self._last.others - before.others) / (self._last.when - before.when)
             self._taken = max(0, int(load + 1 - _TAKEN))
-        wanted, free = torch.get_num_threads(), max(1, len(self._ours) - self._taken)
-        if not self._taken or free >= wanted:
+        threads = torch.get_num_threads()
+        if not self._taken or threads <= max(1, len(self._ours) - self._taken):
             yield
             return
-        torch.set_num_threads(free)
-        try:
+        # GNU OpenMP stops spinning while it has more threads than cores. A second, idle team makes it so.
+        with ThreadPoolExecutor(1) as leader:
+            leader.submit(torch.ones, _SHARED_OUT).result()
             yield
-        finally:
-            torch.set_num_threads(wanted)
 
     def _read(self) -> _Reading:
         if not self._ours:

@@ -50,7 +50,7 @@ class TorchEngine:
         self.config, self.classes, self.device = model.config, model.classes, model.device
         self.precision = speedups.chosen_precision(precision, model)
         shares_cores = self.device.type == "cpu" and speedups.PRESENT
-        self._cores = speedups.Cores().free_ones if shares_cores else nullcontext
+        self._cores = speedups.Cores().shared if shares_cores else nullcontext
         self._replay = replay and self.device.type == "cuda"
         self._as_lent: Snapshot | None = None
         self._as_last_run: Snapshot | None = None
