@@ -117,7 +117,7 @@ def test_an_image_has_two_views_which_differ_in_flip_and_scale(scenes):
 
 def test_a_folder_of_other_files_or_in_use_is_refused(train, tmp_path):
     (tmp_path / "run").mkdir()
-    with FileLock(tmp_path / "run/.lock"), pytest.raises(GloamError, match="Another run"):
+    with FileLock(tmp_path / "run/.lock"), pytest.raises(GloamError, match="Another gloam command"):
         train()
     (tmp_path / "run/model.safetensors").write_text("mine")
     with pytest.raises(GloamError, match="not empty"):
