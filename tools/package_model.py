@@ -17,5 +17,7 @@ if __name__ == "__main__":
     parser.add_argument("run")
     arguments = parser.parse_args()
     record, (model, notes, _) = gloam.models()[arguments.name], load_model(arguments.run)
-    save_thin_model(model, record.file, notes | {"terms": record.terms}, _TRUNK_STEPS[model.config.backbone])
+    save_thin_model(
+        model, record.file, notes | {"terms": [record.terms]}, _TRUNK_STEPS[model.config.backbone]
+    )
     print(f"Wrote {record.file}: {record.file.stat().st_size / 1e6:.1f} MB")

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -24,10 +24,17 @@ _LEAST_SPAN = 0.5  # of the box's width and of its height
 _LEAST_CONFIDENCE = 0.3
 
 
-def with_masks(dataset: Dataset, source: MaskSource, device: torch.device, team: Team = ALONE) -> Dataset:
-    """The same images and boxes. An object whose made mask is implausible is left with none."""
+def with_masks(
+    dataset: Dataset, source: MaskSource, device: torch.device, team: Team = ALONE, then: float = 0
+) -> Dataset:
+    """The same images and boxes. An object whose made mask is implausible is left with none.
+
+    `then` is as in `progress`.
+    """
     with memory_explained(device, "Close other programs, or train with --masks box, which needs no SAM."):
-        own, tally = _masked_instances(team.share(dataset.samples), source, device)
+        own, tally = _masked_instances(
+            progress(team.share(dataset.samples), "Masks", then=then), source, device
+        )
     tally = sum(team.gather([tally]), Counter())
     log.info("Masks: %s", ", ".join(f"{count} {origin}" for origin, count in tally.items()) or "none")
     return dataset.having(
@@ -37,13 +44,13 @@ def with_masks(dataset: Dataset, source: MaskSource, device: torch.device, team:
 
 
 def _masked_instances(
-    samples: Sequence[Sample], source: MaskSource, device: torch.device
+    samples: Iterable[Sample], source: MaskSource, device: torch.device
 ) -> tuple[list[tuple[Instance, ...]], Counter[str]]:
     """Each sample's objects, and how many masks came from where."""
     segmenter, cache, pixels = Segmenter(device), MaskCache(REPOSITORY), PixelSource()
     tally: Counter[str] = Counter()
     masked = []
-    for sample in progress(samples, "Masks"):
+    for sample in samples:
         instances = list(sample.instances)
         wanted: dict[int, Box] = {}
         for index, instance in enumerate(instances):

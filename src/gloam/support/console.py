@@ -35,16 +35,35 @@ class _AsLines:
         pass
 
 
-def progress(items: Iterable[Any] | None, title: str, *, unit: str = "image", **options: Any) -> tqdm:
-    """A bar with the time left. Short jobs show none, and a log file gets a line every 30 s."""
+class _Bar(tqdm):
+    then = 0.0
+
+    @property
+    def format_dict(self) -> Any:
+        shown = super().format_dict
+        if self.then and self.total and self.n:
+            whole = shown["elapsed"] / self.n * ((1 + self.then) * self.total - self.n)
+            shown["postfix"] = f"about {self.format_interval(whole)} for the whole job"
+        return shown
+
+
+def progress(
+    items: Iterable[Any] | None, title: str, *, unit: str = "image", then: float = 0, **options: Any
+) -> tqdm:
+    """A bar with the time left. Short jobs show none, and a log file gets a line every 30 s.
+
+    `then` is the work that follows, as a multiple of this bar's.
+    """
     if sys.stderr.isatty():
         options |= {"delay": 1, "leave": False, "dynamic_ncols": True}
     else:
         options |= {"delay": 30, "mininterval": 30, "maxinterval": 60, "file": _AsLines()}
         options |= {"position": 0, "bar_format": "{desc}: {n}/{total}, {remaining} left{postfix}"}
-    return tqdm(
+    bar = _Bar(
         items, desc=title, unit=unit, smoothing=0, disable=not log.isEnabledFor(logging.INFO), **options
     )
+    bar.then = then
+    return bar
 
 
 def some_of(names: Sequence[object], most: int = 5) -> str:

@@ -35,6 +35,7 @@ class Part(NamedTuple):
     first: int
     batch: int  # the size of the whole
     counts: bool = True  # or it only stands in, for a process that a short batch leaves without images
+    uncropped: Sequence[np.ndarray | None] = ()  # for each image, the picture that it was cut from
 
 
 _SNUG = PaddedSize()

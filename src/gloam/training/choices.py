@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from gloam.data.dataset import words
+from gloam.data.dataset import Sample, words
 from gloam.model.backbones import BACKBONES
 from gloam.model.config import ModelConfig
 from gloam.support.console import log, some_of
@@ -14,6 +14,7 @@ from gloam.support.defaults import MaskSource, Tile
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike
 from gloam.training.presets import Preset, named_preset, read_changes, with_changes
+from gloam.training.suiting import suited
 
 Changes = dict[str, dict[str, Any]]  # table -> setting -> value
 
@@ -30,7 +31,11 @@ class Choices:
     size: int | None = None
 
     def plan(
-        self, init: ModelConfig | None, resumed: Mapping[str, Any] | None, classes: Sequence[str] = ()
+        self,
+        init: ModelConfig | None,
+        resumed: Mapping[str, Any] | None,
+        classes: Sequence[str] = (),
+        samples: Sequence[Sample] = (),
     ) -> tuple[Preset, dict[str, Any]]:
         """The settings, and the options that led to them.
 
@@ -44,6 +49,15 @@ class Choices:
         plan = named_preset(name)
         if init is not None:  # the preset then gives only the way to train
             plan = replace(plan, model=init, recipe=plan.recipe.for_fine_tuning())
+        changes = (
+            self.config
+            if isinstance(self.config, dict)
+            else read_changes(Path(self.config))
+            if self.config
+            else {}
+        )
+        if init is not None and name == "fast" and samples and not resumed:
+            plan = self._suited(plan, samples, changes)
         handed = [one for one in classes if any(map(_HANDED.fullmatch, words(one)))]
         if handed and not name.startswith("paper"):  # the paper's presets stay as published
             plan = replace(plan, recipe=replace(plan.recipe, flip=0))
@@ -55,13 +69,9 @@ class Choices:
             "--epochs": self.epochs,
             "--tile": self.tile,
             "--size": self.size,
-            "--config": {},
+            "--config": changes,
         }
-        if isinstance(self.config, dict):
-            plan, options["--config"] = with_changes(plan, self.config, "config"), self.config
-        elif self.config is not None:
-            options["--config"] = read_changes(Path(self.config))
-            plan = with_changes(plan, options["--config"], str(self.config))
+        plan = with_changes(plan, changes, "config" if isinstance(self.config, dict) else str(self.config))
         if init is not None and plan.model.backbone != init.backbone:
             raise GloamError(
                 f"{self.config} changes the backbone of the --init model. Leave one of the two out."
@@ -79,6 +89,24 @@ class Choices:
         elif handed:
             log.info("Pictures are not mirrored, since that would confuse %s", some_of(handed))
         return replace(plan, model=self._with_mask_parts(plan.model)), options
+
+    def _suited(self, plan: Preset, samples: Sequence[Sample], changes: Changes) -> Preset:
+        given = {key for table in changes.values() if isinstance(table, dict) for key in table}
+        keep_size = (
+            self.size is not None
+            or self.tile is not None
+            or bool(given & {"short_side", "long_side", "tile"})
+        )
+        plan, reasons = suited(plan, samples, keep_size)
+        if self.epochs is None and not given & {"epochs", "least_epoch_images"}:
+            repeats = plan.recipe.repeats(len(samples))
+            reasons.append(
+                f"{plan.recipe.epochs} epochs suit {len(samples)} pictures"
+                + f", each shown {repeats} times in an epoch" * (repeats > 1)
+            )
+        for reason in reasons:
+            log.info("%s", reason)
+        return replace(plan, loss=replace(plan.loss, overlap_weight=2.0, overlap_scores=True))
 
     def _with_mask_parts(self, model: ModelConfig) -> ModelConfig:
         if self.masks in ("sam", "box") and not (model.mask_heads or model.semantic_branch):

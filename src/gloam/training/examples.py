@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from gloam.data.dataset import Instance
+from gloam.detectors.overlaps import area, clip
 from gloam.detectors.tiling import Window
 from gloam.media.images import read_image
 from gloam.media.orientation import Box
@@ -34,6 +35,7 @@ class Example(NamedTuple):
     masks: list[Mask | None]
     crowds: np.ndarray  # (K, 4)
     labelled: frozenset[int] | None = None  # the classes that were looked for; None: all
+    uncropped: np.ndarray | None = None  # the picture that it was cut from
 
 
 class _Placed(NamedTuple):
@@ -48,6 +50,7 @@ class _Placed(NamedTuple):
 def load_example(view: View, pixels: np.ndarray, config: ModelConfig, flip: float = 0.0) -> Example:
     """`flip` is the chance that a collage mirrors a partner."""
     example = _collage(view, view.collage, pixels, flip) if view.collage else _plain(view, pixels, config)
+    example = _cut(example, view.crop) if view.crop else example
     return example._replace(labelled=view.sample.origin.labelled) if view.sample.origin else example
 
 
@@ -63,6 +66,21 @@ def _plain(view: View, pixels: np.ndarray, config: ModelConfig) -> Example:
     objects = [instance for instance, _ in placed.objects]
     masks = [fitted(mask) if mask else None for mask in map(view.sample.mask_of, objects)]
     return Example(picture, placed.boxes, [instance.label for instance in objects], masks, placed.crowds)
+
+
+def _cut(example: Example, crop: Window) -> Example:
+    limits, origin = np.array(crop, np.float32), np.array(2 * crop[:2], np.float32)
+    boxes, crowds = (clip(one, limits) - origin for one in (example.boxes, example.crowds))
+    shares = area(boxes) / area(example.boxes)
+    taught = shares >= _LEAST_VISIBLE
+    return Example(
+        crop.crop(example.picture),
+        boxes[taught],
+        [*itertools.compress(example.labels, taught)],
+        [mask and Mask(crop.crop(mask.bitmap)) for mask in itertools.compress(example.masks, taught)],
+        np.concatenate([crowds[area(crowds) > 0], boxes[~taught & (shares > 0)]]),
+        uncropped=example.picture,
+    )
 
 
 def _collage(view: View, collage: Collage, pixels: np.ndarray, flip: float) -> Example:

@@ -44,13 +44,15 @@ class FeatureCache:
         self._room = min(room, room / processes)
         self.full, self._began = False, time.time()
 
-    def features(self, picture: np.ndarray, exact: bool, keep: bool = True) -> Tensor:
-        """(h, w, C) for a resized picture.
+    def features(
+        self, picture: np.ndarray, exact: bool, keep: bool = True, cells: tuple[slice, ...] = ()
+    ) -> Tensor:
+        """(h, w, C) for a resized picture, or for those `cells` of it.
 
         Training does not notice 8 bits. Scoring needs `exact`, bit for bit what inference computes.
         """
         entry = (self._entry if keep else self._compute)(picture, exact)
-        return entry["features"] if exact else entry["features"] * entry["scale"]
+        return entry["features"][cells] if exact else entry["features"][cells] * entry["scale"]
 
     def fill(self, picture: np.ndarray, exact: bool) -> None:
         """Makes this picture's entry, or keeps the existing one from being evicted."""

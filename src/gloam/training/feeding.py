@@ -8,7 +8,7 @@ import numpy as np
 
 from gloam.data.dataset import Dataset
 from gloam.data.pixels import Loader, loaders
-from gloam.detectors.batching import stack
+from gloam.detectors.batching import padded, stack
 from gloam.detectors.speedups import for_inference
 from gloam.media.images import read_image
 from gloam.model.htc import HTC
@@ -34,7 +34,7 @@ class Feeder:
         pays = self._frozen and recipe.cache_features and model.device.type == "cpu"
         self._cache = FeatureCache(model, recipe.dtype_on(model.device), team.size) if pays else None
 
-    def prepare(self, train: Dataset, val: Dataset) -> None:
+    def prepare(self, train: Dataset, val: Dataset, then: float = 0) -> None:
         """Fills the cache before the first epoch, which keeps the estimate of the time left true."""
         if (cache := self._cache) is None:
             return
@@ -45,7 +45,7 @@ class Feeder:
         jobs = [(whole_views(sample, self._recipe), False) for sample in trained]
         jobs += [([View(sample)], True) for sample in scored]
         sources = zip(
-            progress(jobs, "Backbone features"),
+            progress(jobs, "Backbone features", then=then),
             prefetch(call, loaders([*trained, *scored])),
             strict=True,
         )
@@ -63,10 +63,10 @@ class Feeder:
         for views, parts in zip(plan, loaded(plan), strict=True):
             yield [self._with_features(part, views) for part in parts]
 
-    def scoring_batch(self, pictures: Sequence[np.ndarray]) -> Images:
+    def scoring_batch(self, pictures: Sequence[np.ndarray], exact: bool = True) -> Images:
         if self._cache is None:
             return stack(pictures)
-        features = [self._cache.features(one, exact=True) for one in pictures]
+        features = [self._cache.features(one, exact) for one in pictures]
         return with_features(stack(pictures), features, self._stride)
 
     def _own(self, views: Sequence[View]) -> Sequence[int]:
@@ -92,18 +92,29 @@ class Feeder:
         padded_to, counts = PaddedSize.for_batch(views, config), self._team.rank < len(views)
         for rows in cut(list(pixels), min(self._accumulate, len(pixels))):
             examples = [load_example(views[row], pixels[row](), config, self._recipe.flip) for row in rows]
-            parts.append(Part(*collate(examples, self._model, padded_to), rows[0], len(views), counts))
+            uncropped = [example.uncropped for example in examples]
+            parts.append(
+                Part(*collate(examples, self._model, padded_to), rows[0], len(views), counts, uncropped)
+            )
         return parts
 
     def _with_features(self, part: Part, batch: Sequence[View]) -> Part:
         if not self._frozen:
             return part
         features, dtype = [], self._recipe.dtype_on(self._model.device)
-        for view, pixels in zip(batch[part.first :], part.images.pixels, strict=False):
+        for view, pixels, whole in zip(batch[part.first :], part.images.pixels, part.uncropped, strict=False):
             width, height = view.size(self._model.config)
-            picture = pixels.permute(1, 2, 0)[:height, :width].numpy()
+            picture = pixels.permute(1, 2, 0)[:height, :width].numpy() if whole is None else whole
+            cells = (slice(None), slice(None))
+            if crop := view.crop:
+                cells = (
+                    slice(crop.top // self._stride, padded(crop.bottom) // self._stride),
+                    slice(crop.left // self._stride, padded(crop.right) // self._stride),
+                )
             if self._cache:  # a collage, or a picture under random weather, never comes again
-                features.append(self._cache.features(picture, False, keep=not (view.weather or view.collage)))
+                features.append(
+                    self._cache.features(picture, False, not (view.weather or view.collage), cells)
+                )
             else:
-                features.append(features_alone(self._frozen_part, picture, dtype))
+                features.append(features_alone(self._frozen_part, picture, dtype)[cells])
         return part._replace(images=with_features(part.images, features, self._stride))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
 
@@ -29,6 +29,7 @@ from gloam.support.wording import percent
 from gloam.training.batches import Part
 from gloam.training.board import Board
 from gloam.training.feeding import Feeder
+from gloam.training.mining import false_alarms, to_search
 from gloam.training.optimizer import Diverged, Optimizer
 from gloam.training.recipe import Recipe
 from gloam.training.run_folder import Progress, RunFolder
@@ -65,8 +66,9 @@ class Trainer:
             for epoch in range(len(self.state.history), self.recipe.epochs):
                 bar.set_description_str(f"Epoch {epoch + 1}/{self.recipe.epochs}", refresh=False)
                 self._train_epoch(epoch, bar)
-                metrics = self._score()
+                metrics, alarms = self._score(), self._mine(epoch)
                 with deferred_interrupt():
+                    self.state.false_alarms |= alarms
                     self._finish_epoch(epoch, metrics)
                 pace = (time.monotonic() - started) / max(self.state.step - first_step, 1)
                 self._report(seconds_left=pace * (total - self.state.step))
@@ -74,7 +76,9 @@ class Trainer:
     def _train_epoch(self, epoch: int, bar: tqdm) -> None:
         state, config = self.state, self.optimizer.model.config
         done = state.step - epoch * self.steps_per_epoch
-        plan = epoch_plan(self.train.samples, config, self.recipe, self.seed, epoch)[done:]
+        plan = epoch_plan(self.train.samples, config, self.recipe, self.seed, epoch, state.false_alarms)[
+            done:
+        ]
         saved = clock = time.monotonic()
         stopping = False
         with deferred_interrupt() as interrupted:
@@ -123,6 +127,17 @@ class Trainer:
         return self.team.from_leader(
             lambda: measure(match(self.val, results, labels), "val", self.val_note, detector.precision)
         )
+
+    def _mine(self, epoch: int) -> dict[str, list[list[float]]]:
+        if not self.recipe.crop or epoch + 1 == self.recipe.epochs:
+            return {}
+        engine = TorchEngine(self.optimizer.model, partial(self.feeder.scoring_batch, exact=False))
+        own = self.team.share(to_search(self.train.samples, epoch))
+        return {
+            key: points
+            for key, points in self.team.gather(false_alarms(Detector(HtcFinder(engine)), own))
+            if points
+        }
 
     def _finish_epoch(self, epoch: int, metrics: Metrics) -> None:
         state = self.state

@@ -37,6 +37,8 @@ class Recipe:
     # Short sides, of which each batch draws one. Its pictures are then random crops in random tones.
     sides: tuple[Side, ...] = ()
     mosaic: Fraction = 0.0  # the share of those that join four pictures, until the last sixth of the run
+    crop: Side | None = None  # train on squares of this side, round objects and the model's false alarms
+    rare_share: Fraction = 0.0  # classes in fewer images than this share of the commonest one's are repeated
     weather: Fraction = 0.0  # the share of pictures shown under one of `gloam stress`'s challenges
     drop_lookalikes: bool = False  # train images that look the same as a val or test image
     save_seconds: NonNegativeFloat = 300.0  # between saves of the run's state within an epoch

@@ -47,6 +47,7 @@ class Progress:
     seconds: float = 0.0  # likewise
     scaler: dict[str, Any] = field(default_factory=dict)
     kept_epoch: int = 0  # the one in the model file
+    false_alarms: dict[str, list[list[float]]] = field(default_factory=dict)  # as `views.FalseAlarms`
 
     @property
     def kept(self) -> dict[str, Any]:

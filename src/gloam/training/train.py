@@ -28,11 +28,15 @@ from gloam.support.team import Team, joined
 from gloam.training.board import Board
 from gloam.training.choices import Changes, Choices
 from gloam.training.feeding import Feeder
+from gloam.training.forecast import Forecast
+from gloam.training.lineage import Parent, inherited_notes, met_by
 from gloam.training.loop import Trainer
 from gloam.training.optimizer import Optimizer
 from gloam.training.run_folder import Progress, RunFolder, open_run
 from gloam.training.start import check_teacher, first_model, grouped
-from gloam.weights.model_file import load_model, weights_digest
+from gloam.training.suiting import trainable, with_rare_repeated
+
+NO_START = "none"  # as --init
 
 
 @dataclass(frozen=True)
@@ -77,11 +81,8 @@ def train(
     paths = [*([data] if isinstance(data, str | os.PathLike) else data), *more_data]
     if not paths:
         raise GloamError("The list of data sets is empty. Give one or more.")
-    source, source_notes, _ = (None, {}, {}) if init is None else load_model(init)
-    guide, guide_notes, _ = (None, {}, {}) if teacher is None else load_model(teacher)
-    met = SeenImages(
-        SeenImages.from_notes(source_notes).trained_on | SeenImages.from_notes(guide_notes).trained_on
-    )
+    start, tutor = Parent.of(None if init == NO_START else init), Parent.of(teacher)
+    source, guide, met = start and start.model, tutor and tutor.model, met_by(start, tutor)
     with orderly_termination(), joined(choose_device(device)) as (team, where), ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[where] if where.type == "cuda" else []))
         folder = stack.enter_context(open_run(out, resume)) if team.leads else None
@@ -93,7 +94,9 @@ def train(
         names = joined_classes(sets, classes)
         sets = under_classes(sets, names, weights)
         choices = Choices(preset, config, epochs, masks, tile, size)
-        plan, options = choices.plan(source.config if source else None, stored_settings, names)
+        plan, options = choices.plan(
+            source.config if source else None, stored_settings, names, trainable(sets)
+        )
         if guide:
             check_teacher(guide, plan.model, names)
         former, described = None, (stored_settings or {}).get("data")
@@ -103,11 +106,14 @@ def train(
         splits = former or for_training(sets, seed, met, plan.recipe.drop_lookalikes)
         plan = replace(plan, model=grouped(plan.model, splits.train, source or guide))
         _describe(splits)
+        lineage = inherited_notes(start, tutor)
+        for terms in lineage["terms"]:
+            log.warning("The new model inherits these terms: %s", terms)
         settings = {
             "data": described if former else splits.description(),
             "classes": splits.train.classes,
-            "init": None if source is None else weights_digest(source),
-            "teacher": None if guide is None else weights_digest(guide),
+            "init": start and start.digest,
+            "teacher": tutor and tutor.digest,
             "weights": weights and [float(one) for one in weights],
             "masks": masks,
             "seed": seed,
@@ -126,14 +132,17 @@ def train(
         )
         if len(state.history) < plan.recipe.epochs:
             needs_masks = plan.model.mask_heads or plan.model.semantic_branch
-            labelled = with_masks(splits.train, masks if needs_masks else "none", where, team)
+            forecast = Forecast.of(plan, splits)
+            labelled = with_masks(
+                splits.train, masks if needs_masks else "none", where, team, forecast.after_masks
+            )
             optimizer = Optimizer(
                 model.place(where), plan.recipe, plan.loss, team, guide and guide.place(where)
             )
             optimizer.restore(momenta, state.scaler)
             del momenta  # a second copy of the optimiser's state
             feeder = Feeder(model, plan.recipe, team, accumulate)
-            feeder.prepare(labelled, splits.val)
+            feeder.prepare(labelled, splits.val, forecast.after_features)
             if folder:
                 folder.begin(settings, splits)
             devices = where if team.size == 1 else f"{team.size} x {where.type}"
@@ -141,7 +150,7 @@ def train(
             Trainer(
                 optimizer=optimizer,
                 feeder=feeder,
-                train=labelled,
+                train=with_rare_repeated(labelled, plan.recipe.rare_share),
                 val=with_brightness(splits.val, team),
                 recipe=plan.recipe,
                 seed=seed,
@@ -149,7 +158,7 @@ def train(
                 folder=folder,
                 state=state,
                 board=board,
-                notes=splits.seen_images.to_notes(),
+                notes=splits.seen_images.to_notes() | lineage,
                 val_note=max((split_note(one, "val", splits.seen_images, stride) for one in sets), key=len),
                 choose_by_val=splits.val_can_choose,
             ).run()

@@ -14,7 +14,7 @@ from gloam.data.dataset import Origin, Sample
 from gloam.data.pixels import OPEN_VIDEOS
 from gloam.detectors.batching import padded, resize, resized_size
 from gloam.detectors.tiling import Window, windows
-from gloam.model.config import ModelConfig
+from gloam.model.config import SIZE_DIVISOR, ModelConfig
 from gloam.support.team import cut
 from gloam.training.recipe import Recipe
 from gloam.weather.challenges import CHALLENGES, LEVELS, challenged
@@ -24,6 +24,11 @@ _WHOLE_SHARE, _ANY_TILE_SHARE = 0.25, 0.15
 # Width over height. They are few, since a card plans its kernels anew for each shape.
 _COLLAGE_ASPECTS = (3 / 4, 4 / 3, 5 / 3)
 COLLAGE_OBJECTS = 64  # matching costs a whole batch as much as its fullest picture
+
+
+_OBJECT_SHARE, _FALSE_ALARM_SHARE = 0.55, 0.35  # of the crops; the rest lie anywhere
+
+type FalseAlarms = Mapping[str, Sequence[Sequence[float]]]  # by an image's digest: the x and y of each
 
 
 class Collage(NamedTuple):
@@ -44,6 +49,7 @@ class View(NamedTuple):
     tile: Window | None = None
     weather: tuple[str, int, int] | None = None  # a challenge, its level and its seed
     collage: Collage | None = None
+    crop: Window | None = None  # of its picture, as resized and mirrored
 
     @property
     def window(self) -> Window:
@@ -59,6 +65,8 @@ class View(NamedTuple):
         """The width and height of its picture."""
         if self.collage:
             return self.collage.width, self.collage.height
+        if self.crop:
+            return self.crop.right - self.crop.left, self.crop.bottom - self.crop.top
         left, top, right, bottom = self.window
         return resized_size(right - left, bottom - top, config, self.scale)
 
@@ -72,7 +80,12 @@ class View(NamedTuple):
 
 
 def epoch_plan(
-    samples: Sequence[Sample], config: ModelConfig, recipe: Recipe, seed: int, epoch: int
+    samples: Sequence[Sample],
+    config: ModelConfig,
+    recipe: Recipe,
+    seed: int,
+    epoch: int,
+    false_alarms: FalseAlarms | None = None,
 ) -> list[list[View]]:
     """An epoch's batches. They depend on nothing but the arguments, so a run can resume at any step."""
     random = np.random.default_rng([seed, epoch])
@@ -81,6 +94,8 @@ def epoch_plan(
     views = [_view(sample, recipe, random.random()) for sample in itertools.chain(*rounds)]
     if config.tile:
         views = [view._replace(tile=_tile(view.sample, config, random)) for view in views]
+    if recipe.crop and not (config.tile or recipe.sides):
+        views = [_cropped(view, config, recipe.crop, false_alarms or {}, random) for view in views]
     if recipe.weather:
         views = [
             view._replace(weather=_weather(random)) if random.random() < recipe.weather else view
@@ -177,6 +192,23 @@ def _tile(sample: Sample, config: ModelConfig, random: np.random.Generator) -> W
             tile for tile in tiles if tile.left <= x < tile.right and tile.top <= y < tile.bottom
         ] or tiles
     return tiles[random.integers(len(tiles))]
+
+
+def _cropped(
+    view: View, config: ModelConfig, side: int, false_alarms: FalseAlarms, random: np.random.Generator
+) -> View:
+    """On the grid of the backbone's features, which are cached for the whole picture and cut with it."""
+    sample, size, draw = view.sample, np.array(view.size(config)), random.random()
+    points: Sequence[Sequence[float]] = ()
+    if draw < _OBJECT_SHARE:
+        points = [np.reshape(one.box, (2, 2)).mean(0).tolist() for one in sample.instances if not one.ignored]
+    elif draw < _OBJECT_SHARE + _FALSE_ALARM_SHARE:
+        points = false_alarms.get(sample.digest, ())
+    x, y = random.choice(points) / (sample.width, sample.height) if points else random.random(2)
+    start = np.array([1 - x if view.flipped else x, y]) * size - side * random.uniform(0.25, 0.75, 2)
+    last = np.maximum([padded(one) - padded(side) for one in size], 0)
+    start = np.clip(np.rint(start / SIZE_DIVISOR) * SIZE_DIVISOR, 0, last).astype(int)
+    return view._replace(crop=Window(*start.tolist(), *np.minimum(start + padded(side), size).tolist()))
 
 
 def _weather(random: np.random.Generator) -> tuple[str, int, int]:

@@ -40,7 +40,10 @@ def read_header(path: Path, text: str) -> Header:
 
 def _from_first(stored: _Json) -> _Json:
     """Its models had global attention and one objectness score, whatever the defaults now are."""
-    return stored | {"config": {"windowed": False, "class_groups": ()} | stored["config"]}
+    config = {"windowed": False, "class_groups": ()} | stored["config"]
+    # Only the default model, which was trained on ExDark, left out its trunk.
+    terms = {"terms": ["For non-commercial research only, as ExDark is"]} if "trunk_sha256" in stored else {}
+    return stored | {"config": config, "notes": stored["notes"] | terms}
 
 
 _MIGRATIONS: dict[int, Callable[[_Json], _Json]] = {1: _from_first}  # each to the next version

@@ -12,7 +12,7 @@ from gloam.support.files import PathLike, read_json
 
 SCORES_FILE = Path(__file__).with_name("scores.json")  # written by tools/score_models.py
 _THREE_SETS = "ExDark, DAWN, and COCO's pictures of people"
-_NON_COMMERCIAL = "Non-commercial research only, as ExDark and DAWN are"
+_NON_COMMERCIAL = "For non-commercial research only, as ExDark and DAWN are"
 
 
 class Score(TypedDict):

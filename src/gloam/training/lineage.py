@@ -1,0 +1,38 @@
+"""What a new model inherits from the one that it starts from, and from its teacher, besides weights."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gloam.data.leaks import SeenImages
+from gloam.model.htc import HTC
+from gloam.support.files import PathLike, short_path
+from gloam.weights.model_file import load_model, weights_digest
+from gloam.weights.packaged import packaged
+
+
+class Parent(NamedTuple):
+    model: HTC
+    name: str
+    digest: str
+    notes: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, source: PathLike | None) -> Parent | None:
+        if source is None:
+            return None
+        model, notes, _ = load_model(source)
+        name = known.name if (known := packaged(source)) else short_path(source)
+        return cls(model, name, weights_digest(model), notes)
+
+
+def met_by(*parents: Parent | None) -> SeenImages:
+    seen = (SeenImages.from_notes(parent.notes).trained_on for parent in parents if parent)
+    return SeenImages(frozenset[str]().union(*seen))
+
+
+def inherited_notes(start: Parent | None, teacher: Parent | None) -> dict[str, Any]:
+    """For the model file. Terms hold for every descendant, however far down."""
+    roles = {"started_from": start, "taught_by": teacher}
+    terms = [one for parent in roles.values() if parent for one in parent.notes.get("terms", ())]
+    notes: dict[str, Any] = {role: f"{one.name} ({one.digest})" for role, one in roles.items() if one}
+    return notes | {"terms": [*dict.fromkeys(terms)]}
