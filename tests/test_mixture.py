@@ -52,11 +52,16 @@ def test_a_class_that_one_set_lacks_loses_no_recall_on_that_sets_pictures(train,
             ]
         return np.mean(hits)
 
+    Path("short.toml").write_text(
+        SMALL_SETTINGS.replace("images = 1", "images = 120").replace("0.002", "0.0005")
+    )
+    options = {"init": trained, "config": "short.toml", "weights": [0.25, 1]}
     mixed, naive = (
-        train([scenes, without_crates(Path(out + "-data"), declared)], out=out, epochs=16)
+        train([scenes, without_crates(Path(out + "-data"), declared)], out=out, **options)
         for out, declared in (("mixed", False), ("naive", True))
     )
-    assert crates_found(mixed) >= crates_found(trained) - 0.1 > crates_found(naive) + 0.2
+    recalls = [*map(crates_found, (mixed, trained, naive))]
+    assert recalls[0] >= recalls[1] > recalls[2] + 0.3, recalls
     assert len(mixed.metrics["by_condition"]["set"]) == 2
 
 
@@ -118,7 +123,7 @@ def test_a_collages_boxes_and_masks_lie_on_its_objects(seed):
     recipe = replace(large.recipe, sides=(192, 256), weather=0, least_epoch_images=8)
     for view in epoch_plan(samples, large.model, recipe, seed, 0)[0]:
         example = load_example(view, read_image(view.sample.path), large.model, flip=0.5)
-        lit = example.picture.max(2) > example.picture.max() / 2
+        lit = example.picture.max(2) > example.picture.max() / 5
         boxed = np.zeros_like(lit)
         for x1, y1, x2, y2 in np.rint([*example.boxes, *example.crowds]).astype(int):
             boxed[y1:y2, x1:x2] = True

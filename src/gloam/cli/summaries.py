@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gloam.data.audit import Audit
     from gloam.data.convert import Conversion
     from gloam.demo import Demo
+    from gloam.detectors.protocol import Traits
     from gloam.pipeline.summary import DetectionSummary
     from gloam.training.train import Run
     from gloam.weights.packaged import PackagedModel
@@ -36,11 +37,26 @@ def of_model(model: PackagedModel) -> str:
             f"AP50:95 {figure(score['ap'], score['ap_interval'])}, "
             f"AP50 {figure(score['ap50'], score['ap50_interval'])} on {score['split']} of {score['data']}"
         )
+    return _card(f"{model.name}: {model.purpose}", facts)
+
+
+def of_own_model(name: str, traits: Traits) -> str:
+    facts = {
+        "Classes": ", ".join(traits.classes),
+        "Start": traits.notes.get("started_from"),
+        "Teacher": traits.notes.get("taught_by"),
+        "Terms": "; ".join(traits.notes.get("terms", ()))
+        or "None are recorded, beyond those of its own data",
+    }
+    return _card(name, {key: printable(text) for key, text in facts.items() if text})
+
+
+def _card(title: str, facts: Mapping[str, str]) -> str:
     lines = (
         textwrap.fill(text, 110, initial_indent=f"  {name:<10}", subsequent_indent=" " * 12)
         for name, text in facts.items()
     )
-    return "\n".join([f"{model.name}: {model.purpose}", *lines])
+    return "\n".join([title, *lines])
 
 
 def of_detection(summary: DetectionSummary) -> str:

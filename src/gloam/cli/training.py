@@ -23,9 +23,18 @@ from gloam.support.defaults import MaskSource
 from gloam.support.team import is_follower
 
 
-def models() -> None:
+def models(
+    own: Annotated[list[str] | None, typer.Argument(metavar="[M]...", help="Describe these instead.")] = None,
+) -> None:
     """List the packaged models, with their classes, data, terms and scores."""
-    print("\n\n".join(map(summaries.of_model, gloam.models().values())))
+    from gloam.weights.packaged import packaged
+
+    def described(name: str) -> str:
+        if known := packaged(name):
+            return summaries.of_model(known)
+        return summaries.of_own_model(name, gloam.load(name, precision="float32", device="cpu").traits)
+
+    print("\n\n".join(map(described, own or gloam.models())))
 
 
 def train(
