@@ -43,7 +43,7 @@ def test_the_output_keeps_each_frames_time_and_is_fit_for_a_browser(detector):
     drawn = summary.folder / "pictures/clip.mp4"
     assert [(number_of(frame.pixels()), round(frame.seconds, 3)) for frame in read_frames(drawn)] == expected
     with av.open(str(drawn)) as container:
-        assert (container.streams[0].codec.name, container.streams[0].codec_context.format.name) == (
+        assert (container.streams[0].cctx.codec.name, container.streams[0].codec_context.format.name) == (
             "h264",
             "yuv420p",
         )

@@ -206,7 +206,7 @@ class Detector:
             for picture, found, pixels in own:
                 self._recent.append(pixels)
                 found = replace(found, recall=_recall(picture, pixels, white_level))
-                yield tracker.follow(found) if tracker else found
+                yield tracker.follow(found, pixels) if tracker else found
 
 
 def _picture(source: ImageSource, white_level: int | None) -> Picture:

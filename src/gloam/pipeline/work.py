@@ -91,7 +91,9 @@ class Work:
                     camera = stack.enter_context(LiveSource(self.sources.live[0], self.feed.white_level))
             if drawings:
                 stack.callback(drawings.end_video)
-            results = self._results(camera, stop, need_pixels=bool(drawings or sinks))
+            results = self._results(
+                camera, stop, need_pixels=bool(drawings or sinks) or self.regions is not None
+            )
             drawn = prefetch(partial(_drawn, drawings), self._followed(_until(stop, results)))
             total = None if camera else count_pictures(self._left(), self.feed.stride)
             unended = None
@@ -173,7 +175,7 @@ class Work:
             for count, (picture, raw, pixels) in enumerate(own):
                 if not count:
                     self.regions.check_within(raw.width, raw.height, name)
-                census.add(found := tracker.follow(raw))
+                census.add(found := tracker.follow(raw, pixels))
                 best = [life.track_id for life in census.lives.values() if life.best.frame == found.frame]
                 yield Finished(picture, found, pixels, raw, [*census.outlines()], best)
 
