@@ -19,7 +19,7 @@ for step in ${*:-check time precision fast team paper study tables}; do
             python -m tools.benchmark "$data" --against r50 --jobs training --turns 3 --device cuda
             python -m tools.benchmark "$data" --against detr --turns 20 --device cuda
             ;;
-        precision)  # the CPU's float32 score is in docs/default-model.md
+        precision)  # the CPU's float32 score is in docs/models.md
             python -m gloam eval "$data" --out "$out/precision-$(date +%s)" --device cuda
             ;;
         fast) python -m gloam train "$data" --out "$out/fast" --resume --device cuda ;;

@@ -30,7 +30,7 @@ class Shelf:
     @classmethod
     def of(cls, sources: Sequence[str], classes: ClassNames = None, **options: Any) -> Shelf:
         """The user's own models, then the packaged ones. `options` are those of `gloam.load`."""
-        packaged = [name for name, model in models().items() if model.file.exists()]
+        packaged = [*models()]
         return cls({name: partial(load, name, **options) for name in [*sources, *packaged]}, classes)
 
     def __getitem__(self, name: str) -> Detector:

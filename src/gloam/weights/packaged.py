@@ -11,8 +11,6 @@ from gloam.support.defaults import DEFAULT_MODEL, HEADER_KEY, MODEL_NAME, XML_NA
 from gloam.support.files import PathLike, read_json
 
 SCORES_FILE = Path(__file__).with_name("scores.json")  # written by tools/score_models.py
-_THREE_SETS = "ExDark, DAWN, and COCO's pictures of people"
-_NON_COMMERCIAL = "For non-commercial research only, as ExDark and DAWN are"
 
 
 class Score(TypedDict):
@@ -51,16 +49,14 @@ class PackagedModel:
         return read_json(SCORES_FILE)[self.name]
 
 
-_SMALL, _BASE = ("facebook/dinov2-small", 88_249_960), ("facebook/dinov2-base", 346_345_912)
 _MODELS = (
-    PackagedModel(DEFAULT_MODEL, "Night, bad weather and day", _THREE_SETS, _NON_COMMERCIAL, *_SMALL),
-    PackagedModel("large", "The most accurate, and a teacher", _THREE_SETS, _NON_COMMERCIAL, *_BASE),
     PackagedModel(
-        "coco",
-        "A start for your own training, free of ExDark's and DAWN's terms",
-        "COCO's pictures of people",
-        "COCO's: labels under CC BY 4.0, and each picture under its own licence",
-        *_SMALL,
+        name=DEFAULT_MODEL,
+        purpose="Objects in the dark",
+        data="ExDark",
+        terms="For non-commercial research only, as ExDark is",
+        backbone="facebook/dinov2-small",
+        download_bytes=88_249_960,
     ),
 )
 
