@@ -1,7 +1,5 @@
 """Stand-ins for the backbones' blocks, whose sums and activations happen inside their products."""
 
-from functools import lru_cache
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,8 +9,6 @@ from gloam.acceleration.attention import attend
 from gloam.acceleration.layers import Conv, Linear, StandIn
 from gloam.acceleration.onednn import Activation
 from gloam.model.backbones import resnet, vit
-
-_MOST_SHAPES = 16
 
 
 class Bottleneck(StandIn, resnet.Bottleneck):
@@ -39,15 +35,6 @@ class Bottleneck(StandIn, resnet.Bottleneck):
         hidden = self.conv2(self.conv1(features, relu=True), relu=True)
         shortcut = features if self.downsample is None else self.downsample[0](features)
         return self.conv3(hidden, add=shortcut, relu=True)
-
-
-class VisionTransformer(StandIn, vit.VisionTransformer):
-    def prepare(self, dtype: torch.dtype, fixed: bool) -> None:
-        self._remembered = lru_cache(_MOST_SHAPES)(super().positions_for)
-
-    def positions_for(self, rows: int, columns: int) -> Tensor:
-        # A recorded CUDA graph would go on reading an entry that has been dropped.
-        return (self._remembered if self.positions.is_cpu else super().positions_for)(rows, columns)
 
 
 class Block(StandIn, vit.Block):

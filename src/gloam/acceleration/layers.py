@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from gloam.acceleration import int8, onednn, winograd
 from gloam.acceleration.onednn import Activation
-from gloam.model import layers
 
 # Under this many, Winograd's transforms cost more than they save.
 _LEAST_CHANNELS = 64
@@ -81,7 +80,7 @@ def _dense(weight: Tensor, bias: Tensor | None, dtype: torch.dtype, by_onednn: b
     def kernel(features: Tensor, activation: Activation, add: Tensor | None) -> Tensor:
         if by_onednn and (add is None or add.dtype == dtype):
             return onednn.linear(features, weight, bias, activation, add)
-        if by_onednn:
+        if by_onednn and add is not None:
             return onednn.linear(features, weight, bias, "none", None).float().add_(add)
         result = F.linear(features, weight, bias)
         if add is not None:
@@ -89,23 +88,6 @@ def _dense(weight: Tensor, bias: Tensor | None, dtype: torch.dtype, by_onednn: b
         return result.relu_() if activation == "relu" else F.gelu(result) if activation == "gelu" else result
 
     return kernel
-
-
-class FirstConv(StandIn, layers.FirstConv):
-    """Where its windows tile the picture, it is one product."""
-
-    def prepare(self, dtype: torch.dtype, fixed: bool) -> None:
-        super().prepare(torch.float32, fixed)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        if self.stride != self.kernel_size or self.padding != (0, 0) or not onednn.suits(pixels):
-            return super().forward(pixels)
-        down, across = self.stride
-        windows = pixels.unfold(2, down, down).unfold(3, across, across)  # (B, 3, h, w, down, across)
-        return self._run(windows.permute(0, 2, 3, 4, 5, 1).flatten(3), "none", None).permute(0, 3, 1, 2)
-
-    def _kernel(self, dtype: torch.dtype, by_onednn: bool) -> Callable[..., Tensor]:
-        return _dense(self.weight.permute(0, 2, 3, 1).flatten(1), self.bias, dtype, by_onednn)
 
 
 class Conv(StandIn, nn.Conv2d):

@@ -9,7 +9,6 @@ from torch import nn
 from gloam.acceleration import arithmetic, blocks, layers, proposals, roi_align
 from gloam.model.backbones import resnet, vit
 from gloam.model.htc import HTC
-from gloam.model.layers import FirstConv
 from gloam.model.proposals import ProposalNetwork
 
 type _StandIns = Mapping[type[nn.Module], type[layers.StandIn]]
@@ -19,9 +18,7 @@ _IN_INFERENCE: _StandIns = {
     **_IN_TRAINING,
     nn.Linear: layers.Linear,
     nn.ConvTranspose2d: layers.Upsampling,
-    FirstConv: layers.FirstConv,
     vit.Block: blocks.Block,
-    vit.VisionTransformer: blocks.VisionTransformer,
     ProposalNetwork: proposals.ProposalNetwork,
 }
 # These stay in float32: they give a score or a box.

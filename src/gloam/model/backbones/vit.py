@@ -47,7 +47,7 @@ class VisionTransformer(nn.Module):
         """(B, 3, 14h, 14w), with h and w even -> (B, taps * width, h, w)"""
         patches = self.patches(images)
         batch, width, rows, columns = patches.shape
-        patches = patches + self.positions_for(rows, columns)
+        patches = patches + F.interpolate(self.positions, (rows, columns), mode="bicubic")
         count, down, across = self.windows, rows // self.windows, columns // self.windows
         grid = patches.permute(0, 2, 3, 1).reshape(batch, count, down, count, across, width)
         tokens = grid.transpose(2, 3).reshape(batch * count**2, down * across, width)
@@ -61,9 +61,6 @@ class VisionTransformer(nn.Module):
                 outputs.append(self.norm(tokens[:, 1:]))
         grid = torch.cat(outputs, 2).reshape(batch, count, count, down, across, -1)
         return grid.transpose(2, 3).reshape(batch, rows, columns, -1).permute(0, 3, 1, 2)
-
-    def positions_for(self, rows: int, columns: int) -> Tensor:
-        return F.interpolate(self.positions, (rows, columns), mode="bicubic")
 
     def step_sizes(self, decay: float) -> dict[Tensor, float]:
         """The weights that fine-tuning changes, each with its share of the last block's rate.
