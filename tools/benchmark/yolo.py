@@ -13,9 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+import yaml
 
 import gloam
+from gloam.detectors.foreign.yolo import onnx_metadata
 from gloam.support.defaults import SCORE
+from gloam.support.extras import library
 from tools import yolo_peer
 from tools.benchmark.chart import draw
 
@@ -127,8 +130,16 @@ def _whole_commands(model, photo, folder):
 
 def _exports(model, data, folder):
     ours = gloam.export(model, to="openvino", int8=data, out=folder / "export")
+    # Ultralytics' own way to OpenVINO needs torch.jit.trace, which PyTorch no longer has. This is by ONNX.
     with chdir(folder):
-        theirs = folder / yolo_peer.ultralytics().YOLO("yolo26m.yaml").export(format="openvino", device="cpu")
+        graph = folder / yolo_peer.ultralytics().YOLO("yolo26m.yaml").export(
+            format="onnx", simplify=False, device="cpu"
+        )
+    (theirs := folder / "yolo26m_openvino_model").mkdir()
+    library("openvino").save_model(
+        library("openvino").Core().read_model(graph), theirs / "yolo26m.xml", False
+    )
+    (theirs / "metadata.yaml").write_text(yaml.safe_dump(dict(onnx_metadata(graph))))
     return {"export": Gloam(str(ours)), "YOLO26m in OpenVINO": Yolo(str(theirs))}
 
 
