@@ -17,7 +17,6 @@ from unittest.mock import patch
 import numpy as np
 
 import gloam
-from gloam.training import train
 from gloam.training.optimizer import Optimizer
 from tests.support import coco_content, save_coco
 
@@ -27,9 +26,12 @@ channels = 8
 box_channels = 8
 mask_channels = 8
 proposals = 20
+windowed = true
 [recipe]
 least_epoch_images = 1
 """
+JOB = {"score": 0.2, "pictures": False, "device": "cpu", "precision": "float32"}
+JOURNAL, FOLDER = Path("detect/.gloam-detect/journal.jsonl"), "<folder>"
 _PERIOD = 61
 
 
@@ -45,34 +47,45 @@ def repeat_tensors(file):
     file.write_bytes(content)
 
 
-def make():
-    os.environ["GLOAM_CACHE"] = "cache"
-    save_coco(Path("data/train/labels.json"), coco_content(2))
-    save_coco(Path("data/val/labels.json"), coco_content(1), seed=2)
-    Path("small.toml").write_text(SETTINGS)
+def stop(*_):
+    raise KeyboardInterrupt
+
+
+def make_run():
+    """Of two epochs, stopped after the first."""
     steps = iter([Optimizer.step])
-
-    def one_step(*arguments):
-        if (step := next(steps, None)) is None:
-            raise KeyboardInterrupt
-        return step(*arguments)
-
     with (
-        patch.object(Optimizer, "step", one_step),
-        patch.object(train, "load_pretrained"),
+        patch.object(Optimizer, "step", lambda *given, **named: next(steps, stop)(*given, **named)),
+        patch("gloam.training.start.load_pretrained"),
         suppress(KeyboardInterrupt),
     ):
         gloam.train("data", out="run", config="small.toml", epochs=2, device="cpu")
     for file in Path("run").glob("*.safetensors"):
         repeat_tensors(file)
     Path("run/train.log").write_text("")
-    found = gloam.load("run", device="cpu")("data/val/0.png", score=0)
-    Path("scores.json").write_text(json.dumps(found.scores[:5].tolist()))
-    if hasattr(gloam, "export"):
-        gloam.evaluate("data", "run", out="eval", device="cpu")
-        gloam.stress("data", "run", out="stress", images=1, device="cpu")
-        gloam.export("run", to="onnx", out="model.onnx")
-        gloam.export("run", to="openvino", out="openvino")
+
+
+def make_journal():
+    """Of a job stopped after its first picture. It holds absolute paths, which the test puts back."""
+    with suppress(KeyboardInterrupt):
+        gloam.detect("data/train", model="run", out="detect", progress=lambda done, _: done and stop(), **JOB)
+    JOURNAL.write_text(JOURNAL.read_text().replace(os.getcwd(), FOLDER))
+
+
+def make():
+    os.environ["GLOAM_CACHE"] = "cache"
+    save_coco(Path("data/train/labels.json"), coco_content(2))
+    save_coco(Path("data/val/labels.json"), coco_content(1), seed=2)
+    Path("small.toml").write_text(SETTINGS)
+    make_run()
+    detector = gloam.load("run", device="cpu", precision="float32")
+    Path("scores.json").write_text(json.dumps(detector("data/val/0.png", score=0).scores[:5].tolist()))
+    if not gloam.evaluate("data", detector, out="eval")["ap"]:
+        sys.exit("The model's AP is 0, which any misreading would give too. Change SETTINGS.")
+    gloam.stress("data", detector, out="stress", images=1)
+    make_journal()
+    gloam.export("run", to="onnx", out="model.onnx")
+    gloam.export("run", to="openvino", out="openvino")
 
 
 def kept(member):
@@ -83,6 +96,8 @@ def kept(member):
 
 def main():
     archive = Path(sys.argv[1]).resolve()
+    if archive.exists():
+        sys.exit(f"{archive} exists, and a release's sample is never replaced.")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         make()
         with tarfile.open(archive, "x:xz") as packed:
