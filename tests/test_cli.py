@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import re
 import subprocess
@@ -29,6 +30,13 @@ def test_help_imports_nothing_heavy():
     )
     assert (run.returncode, "detect" in run.stdout) == (0, True)
     assert not re.search(r"\| +(torch|numpy|cv2|PIL|pydantic)$", run.stderr, re.MULTILINE)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs PyTorch's build for CUDA")
+def test_a_command_that_loaded_triton_ends_without_its_list_of_leaks():
+    code = "import triton, gloam.cli; gloam.cli.main()"
+    run = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
 
 
 def test_train_eval_and_detect(command, scenes, small_settings):

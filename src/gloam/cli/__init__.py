@@ -9,8 +9,14 @@ from gloam.support.errors import GloamError
 from gloam.support.interrupts import orderly_termination
 
 
+def _skip_last_collection() -> None:
+    """Collecting PyTorch's objects would add a tenth to a short command."""
+    if "triton" not in sys.modules:  # which would list its uncollected objects as leaks
+        gc.freeze()
+
+
 def main() -> None:
-    atexit.register(gc.freeze)  # a last collection of PyTorch's objects would add a tenth to a short command
+    atexit.register(_skip_last_collection)
     try:
         with orderly_termination():
             app(prog_name="gloam")
