@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import gloam
+
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src/gloam"
 
@@ -24,7 +26,7 @@ def parts_imported(code):
             case ast.Import(names=names):
                 modules = [one.name for one in names]
             case ast.Call(args=[ast.Constant(str(name)), *_]) if "import" in ast.unparse(node.func):
-                modules = [name]
+                modules = ["gloam" if name.startswith(".") else name]
             case _:
                 modules = []
         for module in modules:
@@ -40,6 +42,7 @@ def parts_imported(code):
         ("from gloam import load", "__init__"),
         ("from .. import cli", "__init__"),
         ("importlib.import_module('gloam.report.pages')", "report"),
+        ("importlib.import_module('.cli', 'gloam')", "__init__"),
     ],
 )
 def test_every_form_of_import_is_seen(code, part):
@@ -55,3 +58,21 @@ def test_imports_point_down_the_architecture_pages_table():
         if order.index(imported) < order.index(file.relative_to(SOURCE).parts[0].removesuffix(".py"))
     ]
     assert upward == []
+
+
+def test_the_only_computed_imports_are_of_the_public_names_and_of_extras():
+    """The test above cannot follow them. It sees the public names' homes where they are declared."""
+    computing = {
+        file.relative_to(SOURCE).as_posix()
+        for file in SOURCE.rglob("*.py")
+        if re.search(r'(import_module|__import__)\((?!"[\w.]+"[,)])', file.read_text())
+    }
+    assert computing == {"__init__.py", "support/extras.py"}
+    declared = {
+        one.name: node.module.removeprefix("gloam.")
+        for node in ast.walk(ast.parse((SOURCE / "__init__.py").read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("gloam.")
+        for one in node.names
+    }
+    assert declared == gloam._HOMES
+    assert sorted(declared) == gloam.__all__

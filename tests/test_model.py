@@ -4,18 +4,21 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch import nn
 
+from gloam.detectors.batching import stack
 from gloam.detectors.speedups import for_inference, for_training
 from gloam.model.backbones import BACKBONES
 from gloam.model.backbones.vit import VisionTransformer, from_published
 from gloam.model.ops.shapes import fixed_shapes
 from gloam.model.structures import Candidates, to_device
+from gloam.support.devices import precision
 from gloam.support.hub import checked_weights
 from gloam.training.batches import collate
 from gloam.training.examples import Example, Mask
 from gloam.training.presets import PRESETS
 from gloam.weights.model_file import blank_model
-from tests.support import noise, small_model
+from tests.support import CPU, noise, small_model
 
 EVERY_ROI = replace(
     PRESETS["fast"].loss,
@@ -127,6 +130,31 @@ def test_no_proposals_at_all(monkeypatch, boxes):
     monkeypatch.setattr(model.rpn, "propose", lambda *_: nothing)
     gradients_after_step(model, [example(boxes)])
     assert not model(collate([example()], model)[0], masks=True).valid.any()
+
+
+@pytest.mark.parametrize("backbone", ["dinov2-small", "resnet50"])
+def test_dark_12_bit_levels_pass_the_first_convolutions_whole_in_reduced_precision(backbone):
+    model = small_model(backbone=backbone)
+    dark = np.arange(128, dtype=np.float32) * 255 / 4095  # a level for each row; bfloat16 has about 16 there
+    images = stack([np.broadcast_to(dark[:, None, None], (128, 32, 3))])
+    seen = []
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d) and layer.in_channels == 3:
+            layer.register_forward_hook(lambda _, inputs, output: seen.append((inputs[0], output)))
+
+    def first_layers(network, dtype):
+        seen.clear()
+        with torch.no_grad(), precision(CPU, dtype):
+            network._levels(images)
+        return [*seen]
+
+    exact = first_layers(model, torch.float32)
+    assert len(exact[-1][0][0, 0].unique()) == 128
+    for network, dtype in (
+        (for_training(model), torch.bfloat16),
+        (for_inference(model, "bfloat16"), torch.float32),
+    ):
+        torch.testing.assert_close(first_layers(network, dtype), exact, atol=1e-5, rtol=0)
 
 
 def test_dinov2_equals_transformers():
