@@ -1,4 +1,5 @@
 import importlib.util
+import io
 import json
 import re
 import subprocess
@@ -11,6 +12,7 @@ import gloam
 from gloam.cli import main
 from gloam.support.files import output_folder
 from gloam.support.hub import pretrained_file
+from tests.support import save_image, save_text
 
 
 @pytest.fixture
@@ -116,3 +118,14 @@ def test_jobs_side_by_side_get_different_folders():
 
 def test_a_model_file_is_as_readable_as_any_other(trained):
     assert trained.model.stat().st_mode == (trained.folder / "train.log").stat().st_mode
+
+
+def test_a_name_that_the_outputs_encoding_lacks_is_escaped(command, monkeypatch):
+    save_image(Path("set/a.png"))
+    save_text(Path("set/a.txt"), "0 .5 .5 .2 .2")
+    save_text(Path("set/classes.txt"), "汽车")
+    monkeypatch.setattr(
+        sys, "stdout", io.TextIOWrapper(content := io.BytesIO(), "cp1252", write_through=True)
+    )
+    assert command("check", "set")[0] == 0
+    assert rb"\u6c7d\u8f66" in content.getvalue()

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 from gloam.cli.commands import app
@@ -17,6 +18,8 @@ def _skip_last_collection() -> None:
 
 def main() -> None:
     atexit.register(_skip_last_collection)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that its encoding lacks must not cost the report
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with orderly_termination():
             app(prog_name="gloam")
