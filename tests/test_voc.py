@@ -216,6 +216,22 @@ def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, encoding, name):
 
 
 @pytest.mark.parametrize(
+    ("declared", "used", "name"),
+    [("gb2312", "utf-8-sig", "汽车"), ("gb2312", "gbk", "喆"), ("ANSI", "ascii", "a")],
+)
+def test_a_declaration_may_be_out_of_date(tmp_path, declared, used, name):
+    xml = f'<?xml version="1.0" encoding="{declared}"?>' + voc_xml([(name, 6, 11, 35, 50, 0)])
+    (save_voc(tmp_path, {"train": ["a"]}) / "Annotations/a.xml").write_bytes(xml.encode(used))
+    assert open_dataset(tmp_path).classes == (name,)
+
+
+def test_whole_numbers_with_decimals_count_as_the_fractions_beside_them(tmp_path):
+    save_voc(tmp_path, {"train": ["a", "b", "c"]}, voc_xml([("cat", 6.0, 11.0, 35.0, 50.0, 0)]))
+    save_text(tmp_path / "Annotations/c.xml", voc_xml([("cat", 1.5, 2, 9, 9, 0)]))
+    assert boxes(tmp_path)[0] == (6, 11, 35, 50)
+
+
+@pytest.mark.parametrize(
     ("name", "text"),
     [
         ("notes.yaml", "author: José"),
@@ -224,6 +240,8 @@ def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, encoding, name):
         ("model.yaml", "nc: 80\nbackbone: []"),
         ("data.yaml", "train: images/train\nnames: [cat]"),
         ("project.xml", "<project>José"),
+        ("label_map.json", '{"é": 1}'),
+        ("train_log.json", '{"loss": 2}\n{"loss": 1}'),
     ],
 )
 def test_other_tools_files_are_passed_over_whatever_their_encoding(tmp_path, name, text):

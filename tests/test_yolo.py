@@ -243,6 +243,14 @@ def test_a_triangle_that_ends_on_an_edge_is_told_by_its_neighbours_or_the_doubt_
         open_dataset(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("row", "doubt"), [(f"{PENTAGON} 0.91 1", "could be a corner"), ("0 .5 .5 .4 .1 1.57", "For an angle")]
+)
+def test_numbers_that_might_move_the_box_are_not_guessed_at(tmp_path, row, doubt):
+    with pytest.raises(GloamError, match=doubt):
+        open_dataset(save_yolo(tmp_path, row))
+
+
 @pytest.mark.parametrize("ending", ["", " 0.9", " 0.9 1", " 0.9 25"])
 def test_oriented_boxes_are_boxes_without_masks(tmp_path, ending):
     assert shapes(save_yolo(tmp_path, DIAMOND + ending)) == [(BOX, None)]

@@ -6,6 +6,7 @@ from typing import Any
 
 from gloam.data.coco.fields import is_data_set
 from gloam.data.dataset import UNSPLIT, joins_train_and_val
+from gloam.data.entries import bytes_of
 from gloam.data.locating import split_of
 from gloam.data.problems import Kind, Problems
 from gloam.data.source import Source
@@ -66,7 +67,8 @@ def _labels_in(file: Path, source: Source) -> dict[str, Any] | None:
     except GloamError as error:
         if source.partners.beside(file):  # about one image, so another format's
             return None
-        if split_of(file) or re.search("annot|label|instances|coco", file.name.lower()):
+        named = split_of(file) or re.search("annot|label|instances|coco", file.name.lower())
+        if named and not _is_other_json(file):
             raise
         log.warning("Skipping a file: %s", error)
         return None
@@ -78,6 +80,13 @@ def _labels_in(file: Path, source: Source) -> dict[str, Any] | None:
     scored = all(isinstance(entry, dict) and "score" in entry for entry in entries)
     scored = scored and bool(entries or file.name == DETECTIONS_NAME)
     return None if scored and written_by_gloam(content) else content  # detections are not truth
+
+
+def _is_other_json(file: Path) -> bool:
+    """Of one that does not parse, such as train_log.json with a record on each line."""
+    content = bytes_of(file)
+    keys = rb'"(images|annotations|categories|info|licenses)"'
+    return bool(re.match(rb'\W*"[^"]*"\s*:', content)) and not re.search(keys, content)
 
 
 def written_by_gloam(content: dict[str, Any]) -> bool:

@@ -21,6 +21,7 @@ class Hand(Enum):
 
     CVAT = auto()  # it bears the marks of that tool, or of another that turns boxes
     FRACTIONS = auto()  # which are positions, and no pixels' numbers
+    DECIMALS = auto()  # 6.0, which may be either
     WHOLE = auto()
 
 
@@ -53,10 +54,11 @@ def _hand(root: Element) -> Hand:
         root.find(path) is not None for path in ("object/attributes/attribute", "object/robndbox")
     ):
         return Hand.CVAT
-    texts = (text_of(box, edge) for box in root.iterfind("object/bndbox") for edge in _EDGES)
+    texts = [text_of(box, edge) for box in root.iterfind("object/bndbox") for edge in _EDGES]
     # 6.0 may be a pixel's number, but 0.0 is not.
-    fractions = any(re.fullmatch(r".*\.\d*[1-9].*|0\.0+", text) for text in texts)
-    return Hand.FRACTIONS if fractions else Hand.WHOLE
+    if any(re.fullmatch(r".*\.\d*[1-9].*|0\.0+", text) for text in texts):
+        return Hand.FRACTIONS
+    return Hand.DECIMALS if any("." in text for text in texts) else Hand.WHOLE
 
 
 def _shape(element: Element) -> Shape:

@@ -33,9 +33,12 @@ def read(source: Source, problems: Problems) -> Dataset | None:
         return None
     # Where most files have fractions, the rest have whole numbers only by chance.
     hands = Counter(hand for annotation, hand in found.values() if annotation.shapes)
-    from_one = hands[Hand.WHOLE] > hands[Hand.FRACTIONS]
+    from_one = {
+        Hand.WHOLE: hands[Hand.WHOLE] > hands[Hand.FRACTIONS],
+        Hand.DECIMALS: not (hands[Hand.FRACTIONS] or hands[Hand.CVAT]),
+    }
     annotations = {
-        file: counted_from_one(annotation) if from_one and hand == Hand.WHOLE else annotation
+        file: counted_from_one(annotation) if from_one.get(hand) else annotation
         for file, (annotation, hand) in found.items()
     }
     classes = Classes(_listed_classes(source, annotations.values()), annotations.values())

@@ -61,6 +61,9 @@ def read_rows(file: Path, layout: Layout) -> list[Row]:
         if key not in layout.names:
             fault = f"class {key:g} is not among the names in {layout.file}, which count from 0"
             raise bad_line(file, number, line, fault)
+        if len(fields) == 6 and not layout.keypoints and not _is_score_or_id(fields[5]):
+            fault = "the number after the box is no score or track id. For an angle, write the four corners"
+            raise bad_line(file, number, line, fault)
         decimal_id = "." not in fields[0] and all("." in field for field in fields[-2:])
         rows.append(Row(number, int(key), array("d", values), decimal_id))
     return rows
@@ -115,6 +118,13 @@ def fields_of(line: str) -> list[str]:
     return [field.replace(",", ".") for field in fields if field]
 
 
+def _is_score_or_id(field: str) -> bool:
+    try:
+        return 0 <= float(field) <= 1 or float(field).is_integer()
+    except ValueError:  # a remark, such as the class's name
+        return True
+
+
 def _track_ids(rows: Sequence[Row]) -> list[float | None]:
     return [row.track_id for row in rows if len(row.values) >= 6 and len(row.values) % 2 == 0]
 
@@ -140,7 +150,14 @@ def _has_track_ids(file: Path, rows: Sequence[Row], habits: Habits) -> bool:
         return True
     ending = [row for row in rows if row.track_id is not None]
     if any(len(row.values) > 6 for row in ending):
-        return False
+        # An edge that cuts an outline leaves two of its corners there.
+        on_edge = any(row.decimal_id or row.values[-1] in row.values[1:-1:2] for row in ending)
+        if on_edge or habits.outlined or habits.posed:
+            return False
+        raise GloamError(
+            f"{file}, line {ending[0].line}: the last two numbers could be a corner, or a score and a track "
+            "id. Remove a score and an id; after a corner, repeat the first one."
+        )
     # Boxes with the ids 0 and 1, or triangles that end on an edge: the set and the spelling must agree.
     if all(row.decimal_id == habits.outlined for row in ending):
         return not habits.outlined
