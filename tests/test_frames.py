@@ -159,6 +159,17 @@ def test_frames_keep_their_numbers_and_times_after_damage(name, options, damaged
     assert (numbers[-1], number_of(frames[-1].pixels())) == (30, 30)
 
 
+def test_an_avi_whose_first_frame_is_damaged_starts_at_two():
+    path = clip("a.avi", codec="mpeg4", max_b_frames=0, options={"g": "1"})
+    with av.open(str(path)) as container:
+        first = bytes(next(container.demux()))
+    path.write_bytes(path.read_bytes().replace(first, bytes(len(first)), 1))
+    frames = []
+    with pytest.raises(GloamError, match="damaged"):
+        frames.extend(read_frames(path, past_damage=True))
+    assert [frame.number for frame in frames] == [2, 3, 4, 5, 6]
+
+
 @pytest.mark.parametrize("start", [0, 8], ids=["with its header", "the picture alone"])
 def test_an_avi_loses_only_its_damaged_frame(start):
     path = clip("a.avi", codec="mjpeg", pixel_format="yuvj420p")

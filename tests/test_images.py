@@ -146,7 +146,7 @@ def night(white, seed=0):
 def test_hot_pixels_change_no_other_pixel(white, place):
     clean = night(white)
     hot = clean.copy()
-    hot[place] = 65535 if white < 16383 else white
+    hot[place] = 65535
     cv2.imwrite("hot.png", hot[..., ::-1])
     np.testing.assert_allclose(read_image(clean), clean / white * 255, atol=1e-3)
     np.testing.assert_array_equal(read_image("hot.png")[hot == clean], read_image(clean)[hot == clean])

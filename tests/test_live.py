@@ -23,6 +23,7 @@ from gloam.media import connections, decoding, live
 from gloam.media.addresses import connectable
 from gloam.media.live import LiveSource, is_live, public_name
 from gloam.pipeline.sources import find_sources
+from tests.blocks import block_detector, traffic
 from tests.support import number_of, numbered, save_image, save_video
 from tools.rtsp_camera import PASSWORD, SERVER, RtspCamera
 
@@ -214,6 +215,11 @@ def test_a_video_file_behind_an_address_gives_every_frame_and_ends(web, name):
     assert (shown, source.dropped) == ([(number, number) for number in range(1, 31)], 0)
 
 
+def test_seconds_of_a_file_behind_an_address_are_its_own(web):
+    url = f"{web.url}/{traffic(Path('a.mp4'))}"
+    assert len([*block_detector().stream(url, seconds=0.45)]) == 5
+
+
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.heic", "turned.jpg", "snapshot.cgi"])
 def test_a_picture_behind_an_address_gives_one_frame(web, name):
     web.routes["/snapshot.cgi"] = lambda request: request.begin("image/jpeg") or request.wfile.write(jpeg(9))
@@ -303,6 +309,9 @@ def test_what_is_live():
         ("https://token@cam/a@2x.png?x=1", "https://2x.png"),
         ("https://cam/a@2x.png", "https://cam/a@2x.png"),
         ("rtsp://me:pw@[::1]:554/a", "rtsp://[::1]:554/a"),
+        ("http://hub/play/rtsp://me:pw@cam/live", "http://hub/play/cam/live"),
+        ("rtsp://me:cut-off-pw", "rtsp://me:..."),
+        ("rtsp://me:p@w&x=1@cam/live", "rtsp://cam/live"),
         (3, "3"),
     ],
 )
@@ -324,3 +333,20 @@ def test_any_password_is_hidden_and_reaches_the_camera():
 def test_an_address_that_is_not_opened_keeps_its_password_too(address):
     with pytest.raises(GloamError, match=r"open rt.p://cam/live\."):
         find_sources([address])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "me:hunter2@cam/a",
+        "rtsp//me:hunter2@cam",
+        " rtsp://me:hunter2@cam",
+        "rtmp://me:hunter2@cam",
+        "cam/a?pw=hunter2",
+    ],
+)
+def test_a_mistyped_address_keeps_its_password(text):
+    for use in (lambda: find_sources([text]), lambda: block_detector()([text])):
+        with pytest.raises(GloamError, match="Cannot open") as caught:
+            use()
+        assert "hunter2" not in "".join(traceback.format_exception(caught.value))

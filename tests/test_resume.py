@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -155,6 +156,18 @@ def test_a_job_that_fails_at_once_leaves_nothing(sources):
     with pytest.raises(ZeroDivisionError):
         gloam.detect(sources, model=at_call(1, lambda: 1 / 0), out="deep/out")
     assert not Path("deep").exists()
+
+
+def test_a_job_with_room_for_a_drawing_but_not_for_its_record_resumes(monkeypatch):
+    def full(*_):
+        raise GloamError("No room.")
+
+    job = partial(gloam.detect, save_image(Path("a.png")), model=block_detector(), out="out", resume=True)
+    with monkeypatch.context() as patch:
+        patch.setattr("gloam.pipeline.journal.Journal.add", full)
+        with pytest.raises(GloamError, match="No room"):
+            job()
+    assert job().images == 1
 
 
 def test_memory_does_not_grow_with_a_clips_length():

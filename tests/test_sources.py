@@ -1,16 +1,20 @@
 import errno
 import os
+import random
 import shutil
 import threading
+from collections import Counter
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from gloam import GloamError
 from gloam.data.coco.writing import image_entry, writing_detections
 from gloam.media import decoding
 from gloam.pipeline.sources import count_pictures, find_sources, pictures_in
 from gloam.support.listing import visible_files
+from tests.blocks import block_detector
 from tests.support import number_of, numbered, save_image, save_json, save_text, save_video
 
 
@@ -101,6 +105,33 @@ def test_a_file_whose_name_says_nothing_is_read_by_its_content():
         ("export.bin", True, 3),
     ]
     assert count_pictures(names, 2) == 5
+
+
+def test_no_suffix_hides_media_in_a_folder():
+    frames = [numbered(number) for number in range(1, 7)]
+    save_video(Path("in/a.mkv"), frames).rename("in/a.2026.01.05")
+    save_video(Path("in/b.ts"), frames).rename("in/b.media")
+    save_image(Path("in/c.jpg")).rename("in/c.jpg_large")
+    Path("in/d.dat").write_bytes(6 * Path("in/c.jpg_large").read_bytes())
+    Path("in/weights.bin").write_bytes(random.Random(0).randbytes(8000))
+    Path("in/nas").symlink_to("unmounted")
+    found = find_sources(["in"])
+    read = Counter(one.name for one in pictures_in(found.names, 1))
+    assert read == {"a.2026.01.05": 6, "b.media": 6, "c.jpg_large": 1, "d.dat": 6}
+    assert [path.name for path, _ in found.unread] == ["nas"]
+
+
+def test_python_callers_get_every_frame_or_are_told_how():
+    first, *rest = (Image.fromarray(numbered(number)) for number in (1, 2, 3))
+    first.save("a.gif", save_all=True, append_images=rest)
+    detector = block_detector()
+    assert [one.frame for one in detector.stream(["a.gif", first])] == [1, 2, 3, None]
+    for given in ("a.gif", ["a.gif"]):
+        with pytest.raises(GloamError, match="stream"):
+            detector(given)
+    for given in (first, numbered(1)):
+        with pytest.raises(GloamError, match="many pictures"):
+            detector.stream(given)
 
 
 def test_video_is_decoded_in_a_thread_that_ends_with_the_reading(monkeypatch):

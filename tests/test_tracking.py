@@ -68,6 +68,14 @@ def test_a_track_outlasts_doubt_gaps_and_a_wrong_class_but_a_flicker_starts_none
     assert {name for one in found[2:] for name in one.names} == {"Car"}
 
 
+def test_a_track_has_its_last_class_in_every_table():
+    frames = [scene((20 + 2 * step, 24, int(step < 2), 0.9)) for step in range(10)]
+    gloam.detect(save_video(Path("a.mp4"), frames), model=block_detector(), out="out", track=True, csv=True)
+    boxes = json.loads(Path("out/detections.json").read_text())["annotations"]
+    assert [one["category_id"] for one in boxes] == 10 * [1]
+    assert {row["name"] for row in rows("out/detections.csv") + rows("out/tracks.csv")} == {"Car"}
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_crossings_follow_from_the_path_whatever_the_jitter(seed):
     random = np.random.default_rng(seed)

@@ -5,9 +5,12 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote
 
+from gloam.support.errors import GloamError
+
 _ADDRESS = re.compile(r"([A-Za-z][A-Za-z0-9+]+):/+(.*)", re.DOTALL)  # a Path leaves one slash of the two
 _HOST = r"(?:\[[^\]]*\]|[^/?#@:]*)"
 _SETTING = re.compile(r"[/?&;][\w.-]+=")
+_LOGIN_OR_SETTINGS = re.compile(r"(?s)(?<=[^/\\:]{2}:).*@|[?&;][\w.-]+=.*")  # and no C:\me@work
 # The settings that tell one camera's streams apart. Any other may be a secret.
 _HARMLESS = re.compile(r"(?i)(action|camera|chn?|channel|monitor|profile|src|stream|subtype)=[\w.-]{1,32}")
 
@@ -34,6 +37,10 @@ def is_address(source: str) -> bool:
     return bool(_ADDRESS.fullmatch(source))
 
 
+def may_hold_secret(source: str) -> bool:
+    return is_address(source) or bool(_LOGIN_OR_SETTINGS.search(source))
+
+
 def public_name(source: str | int) -> str:
     """For results, logs and errors: with no login, and only those settings that choose a stream."""
     if not is_address(str(source)):
@@ -42,14 +49,25 @@ def public_name(source: str | int) -> str:
     place, _, query = rest.partition("#")[0].partition("?")
     if setting := _SETTING.search(place):  # some recorders take /user=a&password=b&channel=1
         place, query = place[: setting.start() + 1].rstrip("&;"), f"{place[setting.start() + 1 :]}&{query}"
+    # A login within the path; and the start of one, which a shell has cut off at an unquoted & or ;
+    place = re.sub(r"(?<=/)[^/]*:[^@]*@", "", place)
+    place = re.sub(rf"^((?>{_HOST})):(?!\d*(/|$))[^/]*", r"\1:...", place)
     kept = "&".join(filter(_HARMLESS.fullmatch, re.split(r"[&;]", query)))
     return f"{scheme}://{place}{'?' * bool(kept)}{kept}"
+
+
+def nothing_at(path: object) -> GloamError:
+    """For a path that does not exist, which may be a camera's mistyped address."""
+    if not may_hold_secret(text := str(path)):
+        return GloamError(f"{path} does not exist. Check the path.")
+    name = public_name(text) if is_address(text) else _LOGIN_OR_SETTINGS.sub("...", text)
+    return GloamError(f"Cannot open {name}. Give detect or stream an rtsp:// or http(s):// address, as text.")
 
 
 def connectable(address: str) -> str:
     """People paste passwords as they are, but FFmpeg ends a login at the first / ? or #."""
     scheme, login, rest = _split(address)
-    if re.match(rf"{_HOST}:\d+[/?]", login):  # more likely a port, and an @ in the path
+    if scheme.startswith("http") and re.match(rf"{_HOST}:\d+[/?]", login):  # a port, and an @ in the path
         return f"{scheme}://{login}@{rest}"
     return f"{scheme}://{quote(login, safe='%:')}{'@' * bool(login)}{rest}"
 
@@ -64,6 +82,6 @@ def _split(address: str) -> _Parts:
         return _Parts(scheme, "", rest)
     if re.match(rf"{_HOST}:\d+[/?]", rest) and _SETTING.search(rest, 0, first):
         return _Parts(scheme, "", rest)
-    setting = _SETTING.search(rest, first)
+    setting = _SETTING.search(rest, first + len(re.split(r"[/?]", rest[first:])[0]))
     last = rest.rfind("@", 0, setting.start() if setting else None)
     return _Parts(scheme, rest[:last], rest[last + 1 :])

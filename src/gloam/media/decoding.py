@@ -124,7 +124,8 @@ class Recording:
             return True
         if self._is_avi and len(stream.index_entries) == self._indexed_at_first:  # the index comes last
             return False
-        return (frames < stream.frames or not stream.frames) and seconds < 0.98 * _stated_seconds(stream)
+        stated = _stated_seconds(stream)
+        return (frames < stream.frames or not stream.frames) and stated - seconds > min(0.02 * stated, 2)
 
     def decoded(self) -> Iterator[tuple[int, VideoFrame]]:
         from av import FFmpegError
@@ -168,6 +169,8 @@ class Recording:
                     packet.dts + late,
                     packet.pts if packet.pts is None else packet.pts + late,
                 )
+            if self._is_avi and self._timed and packet.pts is not None:
+                packet.pts = packet.dts  # FFmpeg's own guess is wrong where the first frame is damaged
             if packet.size and packet.pts is not None:
                 self._end = max(self._end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             self._timed = self._timed and bool(index or packet.pts is not None)  # a raw stream is not

@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 
 from gloam.media.fonts import font_for
 from gloam.media.images import to_bytes
+from gloam.support.errors import GloamError
 from gloam.support.files import replacing
 
 _READABLE_BRIGHTNESS = 0.25
@@ -59,7 +60,7 @@ def draw(
     pen, (usual_width, text_size) = ImageDraw.Draw(picture), _pen_sizes(picture)
     for mark in marks:
         pen.rectangle(
-            mark.box, outline=_colour(mark), width=usual_width if line_width is None else line_width
+            mark.box, outline=_colour(mark), width=usual_width if line_width is None else round(line_width)
         )
     if not labels:
         return picture
@@ -106,7 +107,10 @@ def save_picture(picture: Image.Image, path: Path) -> None:
     """In the format that the suffix names, or else JPEG."""
     kind = Image.registered_extensions().get(path.suffix.lower(), "JPEG")
     # Pillow does not notice when a full disk takes only a part of its last write.
-    content = encoded(picture, kind if kind in Image.SAVE else "JPEG")
+    try:
+        content = encoded(picture, kind if kind in Image.SAVE else "JPEG")
+    except (OSError, ValueError) as error:
+        raise GloamError(f"Cannot write {path} ({error}). Give it the suffix .png.") from error
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 

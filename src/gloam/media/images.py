@@ -15,6 +15,7 @@ import pillow_heif
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import TiffImageFile
 
+from gloam.media.addresses import nothing_at
 from gloam.media.hdr import HLG, PQ, display_colours
 from gloam.media.levels import FULL_SCALE, OVERSHOOT, check_white_level, scaled, white_level_of
 from gloam.media.orientation import Header, upright_pixels
@@ -158,8 +159,8 @@ def _refuse_raw(image: Image.Image, name: object) -> None:
 def _explained(path: object) -> Iterator[None]:
     try:
         yield
-    except FileNotFoundError as error:
-        raise GloamError(f"{path} does not exist. Check the path.") from error
+    except FileNotFoundError:
+        raise nothing_at(path) from None
     except Image.DecompressionBombError as error:
         raise GloamError(f"{path} has over {MOST_PIXELS:,} pixels. Scale it down or cut it up.") from error
     except (*_DECODERS_ERRORS, GloamError) as error:

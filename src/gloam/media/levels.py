@@ -12,6 +12,7 @@ OVERSHOOT = 0.25  # resampling rings a little past black and white
 
 _LEVELS = (255, 1023, 4095, 16383, FULL_SCALE)
 _STRAY_SHARE = 0.01
+_CAPTION_WHITE = 0.9 * FULL_SCALE
 _PATCH = np.ones((4, 4), np.uint8)  # demosaicing spreads a hot pixel over 3 x 3
 
 
@@ -57,7 +58,7 @@ def scaled(pixels: np.ndarray, white_level: float) -> np.ndarray:
 
 def _has_patch(values: np.ndarray, low: float, high: float) -> bool:
     solid = cv2.erode(np.ascontiguousarray(values), _PATCH, borderValue=(0,))
-    return bool(((low < solid) & (solid <= high)).any())
+    return bool(((low < solid) & (solid <= min(high, _CAPTION_WHITE))).any())
 
 
 def _stretched_from_bytes(pixels: np.ndarray) -> bool:

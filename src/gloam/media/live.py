@@ -26,6 +26,7 @@ class LiveSource:
         check_white_level(white_level)
         self.name = public_name(source)
         self.dropped = self.reconnections = self._given = 0
+        self.finite = False  # a file behind an address
         self._source, self._white_level = source, white_level
         self._changed, self._leaving = threading.Condition(), threading.Event()
         self._newest: Frame | None = None
@@ -113,7 +114,7 @@ class LiveSource:
 
     def _pass_on(self, connection: Connection) -> None:
         with self._changed:
-            self._connected = True
+            self._connected, self.finite = True, connection.finite
             self._changed.notify_all()
         before, numbers, seconds = self._last, 0, 0.0
         for frame in connection.frames:

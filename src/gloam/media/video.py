@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,14 +22,16 @@ if TYPE_CHECKING:
     from av import VideoStream
     from av.container import InputContainer
 
-_CONTAINERS = """.3g2 .3gp .asf .avi .divx .dv .f4v .flv .ivf .lrv .m2t .m2ts .m4v .mj2 .mkv .mov .mp4 .mpeg
-    .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .tod .ts .vob .webm .wmv .wtv .y4m"""
-_CAMERA_STREAMS = ".264 .265 .avc .dav .h263 .h264 .h265 .hevc .m1v .m2v .mjpeg .mjpg .obu"
+_CONTAINERS = """.3g2 .3gp .asf .avi .divx .dv .f4v .flv .ivf .lrv .m2p .m2t .m2ts .m4v .mj2 .mkv .mov .mp4
+    .mpe .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .tod .ts .vob .vro .webm .wmv .wtv .y4m"""
+_CAMERA_STREAMS = ".264 .265 .avc .dav .h263 .h264 .h265 .hevc .m1v .m2v .mjp .mjpeg .mjpg .mpv .obu"
 VIDEO_SUFFIXES = frozenset(f"{_CONTAINERS} {_CAMERA_STREAMS}".split())
 
 _TICK = Fraction(1, 90_000)
 _LONGEST_GAP = 3600  # seconds; MP4 cannot show a frame for 2**31 ticks, which is under seven hours
 _SURE = 50  # of 100: FFmpeg gives up to this score to a file for its suffix alone
+_STILLS, _TEXT_ART = ("_pipe", "image2"), ("adf", "bin", "idf", "tty")  # names of FFmpeg's formats
+_MOST_IN_A_PHOTO = 4  # JPEG pictures, with its preview, depth and gain map
 _BT601 = 6  # the matrix that the conversion from RGB uses; untagged, players guess another for large frames
 
 
@@ -45,8 +48,25 @@ def is_video(path: Path) -> bool:
 def holds_video(path: Path) -> bool:
     """For a file whose name does not say."""
     with suppress(GloamError), _opened(path) as container:
-        still = container.format.name.endswith(("_pipe", "image2"))
-        return container.probe_score > _SURE and not still and video_stream(container, path).cctx.width > 0
+        kind = container.format.name
+        moves = not kind.endswith(_STILLS) and kind not in _TEXT_ART
+        sure = container.probe_score > _SURE or kind in ("mpeg", "mpegts")  # which score low when short
+        return sure and moves and video_stream(container, path).cctx.width > 0
+    return False
+
+
+def looks_like_still(path: Path) -> bool:
+    """FFmpeg knows the signatures of more formats than Pillow reads."""
+    with suppress(GloamError), _opened(path) as container:
+        return container.probe_score > _SURE and container.format.name.endswith(_STILLS)
+    return False
+
+
+def is_run_of_jpegs(path: Path) -> bool:
+    """Pillow would read the first alone."""
+    with suppress(GloamError), _opened(path) as container:
+        sizes = (packet.size for packet in container.demux())
+        return "jpeg" in container.format.name and next(islice(sizes, _MOST_IN_A_PHOTO, None), 0) > 0
     return False
 
 

@@ -44,6 +44,7 @@ class Life:
     best_score: float = -1.0
     best_box: tuple[float, ...] = ()
     label: int = 0
+    revoted: bool = False  # it had another label before
     frames: int = 0
     crossings: list[Crossing] = field(default_factory=list)
     visits: list[Visit] = field(default_factory=list)
@@ -70,6 +71,7 @@ class Census:
             found.track_ids.tolist(), found.labels.tolist(), found.scores.tolist(), found.boxes, strict=True
         ):
             life = self.lives.setdefault(number, Life(number, moment, moment, moment))
+            life.revoted |= life.frames > 0 and label != life.label
             life.last, life.last_picture, life.label = moment, self._pictures, label
             life.frames += 1
             if score > life.best_score:

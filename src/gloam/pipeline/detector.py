@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeGuard, Unpack, overload
 
 import numpy as np
 
 from gloam.detections import Detections
 from gloam.detectors.protocol import Finder, Traits
 from gloam.media.images import ImageSource, read_image
+from gloam.media.kinds import is_moving
 from gloam.media.live import LiveSource, is_live, public_name
 from gloam.media.recall import Recall, while_held
-from gloam.media.video import is_video
 from gloam.pipeline.feed import Feed, frame_of
 from gloam.pipeline.filters import (
     ClassNames,
@@ -120,9 +120,6 @@ class Detector:
         detector, request = self.with_options(size, classes), Request(score, masks, tile)
         if isinstance(source, list | tuple):
             return [*detector._found((_picture(one, white_level) for one in source), request)]
-        if is_live(source) or (isinstance(source, str | os.PathLike) and is_video(Path(source))):
-            name = public_name(str(source))
-            raise GloamError(f"{name} is a video. Loop over detector.stream(source) for its frames.")
         (found,) = detector._found([_picture(source, white_level)], request, ahead=False)
         return found
 
@@ -145,10 +142,9 @@ class Detector:
         request = Request(score, masks, tile)
         request.check(self.traits)
         if not isinstance(sources, str | os.PathLike | int):
-            # Arrays are read at once: a camera loop may refill the same buffer for its next frame.
-            chosen = itertools.islice(sources, 0, None, stride)
-            taken = (source.copy() if isinstance(source, np.ndarray) else source for source in chosen)
-            return detector._found((_picture(one, white_level) for one in taken), request, track)
+            if not isinstance(sources, Iterable) or _is_one_picture(sources):
+                raise GloamError("stream takes many pictures. For one, call detector(picture).")
+            return detector._found(_pictures(sources, feed), request, track, white_level=white_level)
         files, live, unread = find_sources([sources])
         if live:
             return detector._from_camera(live[0], feed, request, track)
@@ -209,7 +205,29 @@ class Detector:
                 yield tracker.follow(found, pixels) if tracker else found
 
 
+def _is_one_picture(sources: object) -> bool:
+    """Its rows would pass for narrow grey pictures."""
+    shape: tuple[int, ...] = getattr(sources, "shape", ())
+    return len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
+
+
+def _has_frames(source: object) -> TypeGuard[PathLike]:
+    return isinstance(source, str | os.PathLike) and os.path.exists(source) and is_moving(Path(source))
+
+
+def _pictures(sources: Iterable[ImageSource], feed: Feed) -> Iterator[Picture]:
+    for index, source in enumerate(sources):
+        if _has_frames(source):
+            yield from feed.of_files({Path(source).absolute(): os.fspath(source)})
+        elif index % feed.stride == 0:
+            # Arrays are read at once: a camera loop may refill the same buffer for its next frame.
+            yield _picture(source.copy() if isinstance(source, np.ndarray) else source, feed.white_level)
+
+
 def _picture(source: ImageSource, white_level: int | None) -> Picture:
+    if is_live(source) or _has_frames(source):
+        name = public_name(str(source))
+        raise GloamError(f"{name} is a video. Loop over detector.stream(source) for its frames.")
     if isinstance(source, str | os.PathLike):
         return Picture(partial(read_image, source, None, white_level), Path(source).absolute())
     return Picture(partial(read_image, source, None, white_level), load_again=while_held(source, white_level))

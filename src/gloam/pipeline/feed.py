@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from gloam.media.images import read_image, to_bytes
+from gloam.media.levels import OVERSHOOT
 from gloam.media.live import LiveSource
 from gloam.media.video import check_stride
 from gloam.pipeline.flow import Picture
@@ -44,9 +45,11 @@ class Feed:
     def of_camera(
         self, camera: LiveSource, name: str, stop: Callable[[], bool] = lambda: False
     ) -> Iterator[Picture]:
-        """A camera that has gone quiet ends on time too."""
+        """A camera that has gone quiet ends on time too. A file behind an address goes by its own time."""
         deadline, due = time.monotonic() + (self.seconds or math.inf), 1
-        for frame in camera.frames(lambda: stop() or time.monotonic() > deadline):
+        for frame in camera.frames(lambda: stop() or (time.monotonic() > deadline and not camera.finite)):
+            if camera.finite and frame.seconds >= (self.seconds or math.inf):
+                return
             if frame.number >= due:
                 due = frame.number + self.stride
                 yield from self._edited([Picture(frame.pixels, None, name, frame)])
@@ -68,6 +71,8 @@ def frame_of(path: Path, number: int, white_level: int | None) -> np.ndarray | N
 def _edit(edit: Edit, picture: Picture) -> np.ndarray:
     pixels = picture.load().copy()  # a decoder's own buffer may be read-only
     edited = edit(pixels)
+    if isinstance(edited, tuple | Mapping):
+        raise BadEdit(f"edit returned a {type(edited).__name__}. Return the picture alone.")
     edited = np.asarray(pixels if edited is None else edited)
     if edited.shape[:2] != pixels.shape[:2]:
         raise BadEdit(
@@ -76,6 +81,6 @@ def _edit(edit: Edit, picture: Picture) -> np.ndarray:
         )
     if edited.dtype != np.uint8:
         # Levels stay on the scale that it was given, unless it has plainly divided them by 255.
-        scale = 255 if edited.max() <= 1 < pixels.max() / 16 else 1
+        scale = 255 if edited.max() <= min(1 + OVERSHOOT, pixels.max() / 16) else 1
         edited = np.nan_to_num(edited.astype(np.float32) * scale).clip(0, 255)
     return edited if edited.shape == pixels.shape else read_image(to_bytes(edited))

@@ -136,7 +136,7 @@ def detect(
             except GloamError as error:
                 raise GloamError(f"{error} {_so_far(folder)}" if work.begun else str(error)) from error
             finally:
-                _publish(work, summary, job, csv)
+                _publish(work, summary, job, products)
             if not work.complete:
                 log.warning("Interrupted. %s", _so_far(folder))
         return summary
@@ -183,19 +183,21 @@ def _remove_scratch(folder: Path, products: Sequence[str]) -> None:
         remove_scratch(one)
 
 
-def _publish(work: Work, summary: DetectionSummary, job: str, csv: bool) -> None:
+def _publish(work: Work, summary: DetectionSummary, job: str, products: Sequence[str]) -> None:
     journal, traits = work.journal, work.detector.traits
     if work.begun or work.complete:  # a job that fails at once leaves no file
         journal.free_room()
-        tables.tally(journal, work.moving, traits.classes, work.regions, summary)
+        votes = tables.tally(journal, work.moving, traits.classes, work.regions, summary)
         summary.unreadable = [*work.unreadable]
         names = [name for path, name in work.sources.names.items() if path in work.unreadable]
         info = {"model": traits.name, "precision": traits.precision, "finished": work.complete, "job": job}
         info |= {"totals": summary.totals(), "unreadable": names}
-        tables.write_coco(journal, summary.folder / DETECTIONS_NAME, traits.classes, info)
-        if csv:
-            tables.write_csv(journal, summary.folder / CSV_NAME, work.regions is not None)
-    if work.complete or not work.begun:
+        tables.write_coco(journal, summary.folder / DETECTIONS_NAME, traits.classes, info, votes)
+        if CSV_NAME in products:
+            tables.write_csv(journal, summary.folder / CSV_NAME, work.regions is not None, votes)
+    # A drawing with no record would bar the folder, to --resume too.
+    drawn = any((summary.folder / name).exists() for name in products)
+    if work.complete or not (work.begun or drawn):
         journal.remove()
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gloam.media.addresses import is_address, is_live, public_name
+from gloam.media.addresses import is_address, is_live, may_hold_secret, nothing_at
 from gloam.media.images import read_image
 from gloam.media.kinds import is_moving, is_readable, why_unread
 from gloam.media.levels import check_white_level
@@ -42,6 +42,8 @@ def find_sources(sources: Sequence[PathLike | int]) -> Sources:
         if isinstance(source, int) or (isinstance(source, str) and is_live(source)):
             live.append(source)
             continue
+        if not isinstance(source, str | os.PathLike):
+            raise GloamError("detect reads files and cameras. Pass pictures in memory to gloam.load()(...).")
         root, readable, missed = _expanded(source)
         roots.append(root)
         files += readable
@@ -65,18 +67,13 @@ def _expanded(source: PathLike) -> tuple[Path, list[Path], dict[Path, str]]:
         reason = why_unread(path) if not is_moving(path) else None
         return (path.parent, [], {path: reason}) if reason else (path.parent, [path], {})
     elif is_address(os.fspath(source)):
-        raise GloamError(
-            f"Cannot open {public_name(os.fspath(source))}. Give an rtsp:// or http(s):// address, as text."
-        )
+        raise nothing_at(source)
     else:
         root = next(parent for parent in path.parents if os.path.isdir(parent))
         if not glob.has_magic(os.fspath(pattern := path.relative_to(root))):
-            readable = os.access(root, os.X_OK)
-            raise GloamError(
-                f"{source} does not exist. Check the path."
-                if readable
-                else f"Cannot read the folder {root}. Check its permissions."
-            )
+            if os.access(root, os.X_OK):
+                raise nothing_at(source)
+            raise GloamError(f"Cannot read the folder {root}. Check its permissions.")
         files, unreadable = _matches(root, pattern)
     readable_files, missed = [], dict(unreadable)
     for file in files:
@@ -85,6 +82,8 @@ def _expanded(source: PathLike) -> tuple[Path, list[Path], dict[Path, str]]:
         elif reason := why_unread(file):
             missed[file] = reason
     if not (readable_files or missed):
+        if root != path and may_hold_secret(os.fspath(source)):  # an address's ? makes it a pattern
+            raise nothing_at(source)
         verb = "holds" if root == path else "matches"
         raise GloamError(f"{source} {verb} no images or videos. Check the path.")
     return root, readable_files, missed

@@ -3,8 +3,11 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gloam.data.coco.writing import image_entry, writing_detections
 from gloam.data.dataset import frame_name
@@ -12,7 +15,7 @@ from gloam.pipeline.journal import Ending, Entry, Journal
 from gloam.pipeline.naming import distinct, with_suffix
 from gloam.pipeline.regions import Regions
 from gloam.pipeline.summary import DetectionSummary
-from gloam.pipeline.track_tables import MOT_NAME, TrackTables
+from gloam.pipeline.track_tables import MOT_NAME, TrackTables, Votes
 from gloam.support.files import writing_csv
 
 _COLUMNS = ("name", "label", "score", "x1", "y1", "x2", "y2")
@@ -24,7 +27,7 @@ def tally(
     classes: tuple[str, ...],
     regions: Regions | None,
     summary: DetectionSummary,
-) -> None:
+) -> Votes:
     """Fills in the summary. With `regions`, objects were followed, and their tables are written too."""
 
     def counted() -> Iterator[Entry]:
@@ -46,11 +49,14 @@ def tally(
                 tracks.add(
                     name, (entry.found for entry in entries), summary.folder / MOT_NAME / mot_names[name]
                 )
+    return tracks.revoted if tracks else {}
 
 
-def write_coco(journal: Journal, file: Path, classes: tuple[str, ...], info: Mapping[str, Any]) -> None:
+def write_coco(
+    journal: Journal, file: Path, classes: tuple[str, ...], info: Mapping[str, Any], votes: Votes
+) -> None:
     with writing_detections(file, enumerate(classes, 1), dict(info)) as add:
-        for number, (name, path, found, masks, _) in enumerate(_entries(journal), 1):
+        for number, (name, path, found, masks, _) in enumerate(_entries(journal, votes), 1):
             name = name if found.frame is None else frame_name(name, found.frame)
             image = {"id": number, "file_name": name, "width": found.width, "height": found.height}
             if path:
@@ -63,15 +69,22 @@ def write_coco(journal: Journal, file: Path, classes: tuple[str, ...], info: Map
             add(image, records)
 
 
-def write_csv(journal: Journal, file: Path, tracked: bool) -> None:
+def write_csv(journal: Journal, file: Path, tracked: bool, votes: Votes) -> None:
     columns = [*_COLUMNS, *["track_id"] * tracked]
     with writing_csv(file) as write_row:
         write_row(["file", "frame", "seconds", *columns])
-        for name, _, found, *_ in _entries(journal):
+        for name, _, found, *_ in _entries(journal, votes):
             moment = ("", "") if found.frame is None else (found.frame, round(found.seconds or 0, 6))
             for record in found.to_records():
                 write_row([name, *moment, *(record.get(column, "") for column in columns)])
 
 
-def _entries(journal: Journal) -> Iterator[Entry]:
-    return (item for item in journal if isinstance(item, Entry))
+def _entries(journal: Journal, votes: Votes) -> Iterator[Entry]:
+    """A followed object has one class throughout, as in tracks.csv."""
+    for entry in (item for item in journal if isinstance(item, Entry)):
+        found = entry.found
+        if found.track_ids is not None:
+            pairs = zip(found.track_ids.tolist(), found.labels.tolist(), strict=True)
+            labels = [votes.get((entry.name, number), label) for number, label in pairs]
+            found = replace(found, labels=np.array(labels, np.int64))
+        yield entry._replace(found=found)

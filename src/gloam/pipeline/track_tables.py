@@ -18,6 +18,9 @@ _COLUMNS = {
 }
 
 
+type Votes = dict[tuple[str, int], int]  # by source and id, the last label of each track that had another
+
+
 def table_names(regions: Regions) -> list[str]:
     return [TRACKS_NAME, *[CROSSINGS_NAME] * bool(regions.lines), *[VISITS_NAME] * bool(regions.zones)]
 
@@ -29,6 +32,7 @@ class TrackTables:
         self, files: ExitStack, classes: tuple[str, ...], regions: Regions, summary: DetectionSummary
     ) -> None:
         self._classes, self._regions, self._summary = classes, regions, summary
+        self.revoted: Votes = {}
         self._rows = {
             name: files.enter_context(writing_csv(summary.folder / name)) for name in table_names(regions)
         }
@@ -62,6 +66,8 @@ class TrackTables:
         name, summary = self._classes[life.label], self._summary
         who = source, life.track_id, name
         summary.objects[name] += 1
+        if life.revoted:
+            self.revoted[source, life.track_id] = life.label
         span = life.first.frame, life.last.frame, life.first.seconds, life.last.seconds
         best = life.best.frame, round(life.best_score, 7), *(round(edge, 3) for edge in life.best_box)
         self._rows[TRACKS_NAME]([*who, *span, life.frames, *best])
