@@ -99,7 +99,7 @@ def test_a_full_disk_only_ends_the_caching(monkeypatch, notes):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    cache = FeatureCache(small_model(), torch.float32)
+    cache = FeatureCache(small_model(), mixed_precision=False)
     monkeypatch.setattr(Path, "write_bytes", fail)
     assert cache.features(noise(seed=99), exact=True).shape == (4, 6, 1152)
     assert "cache is full" in notes.text

@@ -203,7 +203,7 @@ def test_the_feature_cache_evicts_other_runs_entries_and_keeps_to_its_limit(tmp_
     monkeypatch.setenv("GLOAM_FEATURE_CACHE_GB", "0.00007")  # two entries
     model = small_model()
     for seeds in ((0, 1), (1, 2, 3)):
-        cache = FeatureCache(model, torch.float32)
+        cache = FeatureCache(model, mixed_precision=False)
         for seed in seeds:
             cache.fill(noise(seed=seed), exact=False)
     assert cache.full

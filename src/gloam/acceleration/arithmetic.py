@@ -16,6 +16,4 @@ def bfloat16_pays() -> bool:
 
 def fastest() -> str:
     """For a transformer."""
-    if int8.is_available() and int8.sums_exactly():
-        return "int8"
-    return "bfloat16" if bfloat16_pays() else "float32"
+    return "int8" if int8.is_available() else "float32"

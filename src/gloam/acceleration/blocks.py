@@ -45,8 +45,8 @@ class Block(StandIn, vit.Block):
 
     def forward(self, tokens: Tensor) -> Tensor:
         attended = attend(*self._projected(tokens).unflatten(2, (3, -1, vit.HEAD_WIDTH)).unbind(2))
-        tokens = self.mix(attended.flatten(2), add=tokens)
-        return self.fc2(self._widened(tokens), add=tokens)
+        tokens = self._mixed(attended.flatten(2), tokens)
+        return self._narrowed(self._widened(tokens), tokens)
 
     def _projected(self, tokens: Tensor) -> Tensor:
         return self.qkv(self.norm1(tokens))
@@ -54,9 +54,15 @@ class Block(StandIn, vit.Block):
     def _widened(self, tokens: Tensor) -> Tensor:
         return self.fc1(self.norm2(tokens), "gelu")
 
+    def _mixed(self, attended: Tensor, tokens: Tensor) -> Tensor:
+        return self.mix(attended, add=tokens)
+
+    def _narrowed(self, wide: Tensor, tokens: Tensor) -> Tensor:
+        return self.fc2(wide, add=tokens)
+
 
 class Int8Block(Block):
-    """Only the two products that follow a norm. The others' inputs have outliers, and would gain little."""
+    """Only the two products that follow a norm. The others would gain little on bfloat16."""
 
     def prepare(self, dtype: torch.dtype, fixed: bool) -> None:
         self._qkv = _NormedProduct(self.norm1, self.qkv, dtype, "none")
@@ -67,6 +73,21 @@ class Int8Block(Block):
 
     def _widened(self, tokens: Tensor) -> Tensor:
         return self._fc1(tokens)
+
+
+class WholeInt8Block(Int8Block):
+    """All four products, for processors on which the others would be in float32."""
+
+    @torch.no_grad()
+    def prepare(self, dtype: torch.dtype, fixed: bool) -> None:
+        super().prepare(dtype, fixed)
+        self._mix, self._fc2 = (int8.Product(one.weight, one.bias, dtype) for one in (self.mix, self.fc2))
+
+    def _mixed(self, attended: Tensor, tokens: Tensor) -> Tensor:
+        return self._mix.by_rows(attended, tokens, after_gelu=False)
+
+    def _narrowed(self, wide: Tensor, tokens: Tensor) -> Tensor:
+        return self._fc2.by_rows(wide, tokens, after_gelu=True)
 
 
 class _NormedProduct:

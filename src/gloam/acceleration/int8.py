@@ -14,6 +14,7 @@ _ops = torch.ops.onednn
 _TOP = 255
 # Floats of this size lie one apart, so adding it rounds a number, and leaves the result in the lowest byte.
 _ROUNDER = 1.5 * 2**23
+_GELU_DIP, _GELU_ZERO = 0.17, 16  # how far GELU goes under zero, and the levels kept for that
 
 
 def is_available() -> bool:
@@ -48,9 +49,26 @@ class Product:
         step = max(high - low, 1e-12) / (_TOP - 2)  # a level to spare at each end, for the rounding of `zero`
         zero = 1 + round(-low / step)
         rounded = torch.add(torch.tensor(_ROUNDER + zero), features, alpha=1 / step, out=features)
+        return self._of_codes(rounded, step, zero, self._bias, activation)
+
+    def by_rows(self, features: Tensor, add: Tensor, after_gelu: bool) -> Tensor:
+        """`add` plus the product, with a scale for each row, where a few are far larger than the rest."""
+        if after_gelu:
+            zero, peaks = _GELU_ZERO, features.amax(-1, keepdim=True)
+            steps = (peaks / (_TOP - 1 - zero)).clamp_(min=_GELU_DIP / zero)
+        else:
+            zero, peaks = _TOP // 2, features.abs().amax(-1, keepdim=True)
+            steps = (peaks / zero).clamp_(min=1e-12)
+        rounded = torch.addcdiv(torch.tensor(_ROUNDER + zero), features, steps, out=features)
+        products = self._of_codes(rounded, 1.0, zero, None, "none")
+        return torch.addcmul(add, products, steps, out=products).add_(self._bias)
+
+    def _of_codes(
+        self, rounded: Tensor, step: float, zero: int, bias: Tensor | None, activation: onednn.Activation
+    ) -> Tensor:
         return _ops.qlinear_pointwise(
             *(rounded.view(torch.int32).to(torch.uint8), step, zero),
-            *(self._weight, self._scales, self._zeros, self._bias),
+            *(self._weight, self._scales, self._zeros, bias),
             *(1.0, 0, self._dtype),
             *(activation, [], "none" * (activation == "gelu")),
         )

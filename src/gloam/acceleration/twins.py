@@ -34,9 +34,11 @@ def for_inference(model: HTC, precision: str = "float32") -> HTC:
     """Each layer reads its weights once, when it first runs."""
     if precision != "int8":
         return _pooling(twin(model, _IN_INFERENCE, getattr(torch, precision))).eval()
-    rest = torch.bfloat16 if arithmetic.bfloat16_pays() else torch.float32
-    double = twin(model, {**_IN_INFERENCE, vit.Block: blocks.Int8Block}, rest)
-    if not model.backbone.record.transformer:  # its widest products are then the box stages' first
+    if arithmetic.bfloat16_pays():
+        double = twin(model, {**_IN_INFERENCE, vit.Block: blocks.Int8Block}, torch.bfloat16)
+    else:
+        double = twin(model, {**_IN_INFERENCE, vit.Block: blocks.WholeInt8Block})
+    if not (model.backbone.record.transformer and arithmetic.bfloat16_pays()):
         for stage in double.cascade.box_stages:
             stage.fc1.__class__ = layers.Int8Linear
     return _pooling(double).eval()

@@ -31,10 +31,10 @@ _ABANDONED_SECONDS = 3600
 class FeatureCache:
     """Entries are found by the frozen weights and the resized pixels, so none can go stale."""
 
-    def __init__(self, model: HTC, training_dtype: torch.dtype, processes: int = 1) -> None:
-        self._training_dtype, self._scoring_precision = training_dtype, chosen_precision("auto", model)
-        self._for_training = for_inference(model)
-        self._for_scoring = for_inference(model, self._scoring_precision)
+    def __init__(self, model: HTC, mixed_precision: bool, processes: int = 1) -> None:
+        automatic = chosen_precision("auto", model)
+        self._precisions = {True: automatic, False: automatic if mixed_precision else "float32"}  # by `exact`
+        self._networks = {name: for_inference(model, name) for name in self._precisions.values()}
         self.folder = cache_root() / "features" / _model_key(model)
         self.folder.mkdir(parents=True, exist_ok=True)
         remove_scratch(self.folder, older_than=_ABANDONED_SECONDS)
@@ -73,9 +73,10 @@ class FeatureCache:
         return entry
 
     def _compute(self, picture: np.ndarray, exact: bool) -> dict[str, Tensor]:
-        if exact:  # on a CPU, each layer knows its own type
-            return {"features": features_alone(self._for_scoring, picture, torch.float32).contiguous()}
-        features = features_alone(self._for_training, picture, self._training_dtype).contiguous()
+        network = self._networks[self._precisions[exact]]
+        features = features_alone(network, picture, torch.float32).contiguous()  # each layer knows its type
+        if exact:
+            return {"features": features}
         scale = features.abs().amax((0, 1)).clamp(min=1e-6) / 127
         return {"features": (features / scale).round().to(torch.int8), "scale": scale}
 
@@ -103,7 +104,7 @@ class FeatureCache:
             )
 
     def _path(self, picture: np.ndarray, exact: bool) -> Path:
-        arithmetic = self._scoring_precision if exact else self._training_dtype
+        arithmetic = self._precisions[exact]
         key = hashlib.sha256(repr((picture.shape, picture.dtype, exact, arithmetic)).encode())
         key.update(np.ascontiguousarray(picture).data)
         return self.folder / f"{key.hexdigest()[:32]}.safetensors"

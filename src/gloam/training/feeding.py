@@ -32,7 +32,7 @@ class Feeder:
         self._frozen = model.backbone.record.transformer and not recipe.trunk_rate
         # A ResNet's frozen part is cheap, and an accelerator outruns the disk.
         pays = self._frozen and recipe.cache_features and model.device.type == "cpu"
-        self._cache = FeatureCache(model, recipe.dtype_on(model.device), team.size) if pays else None
+        self._cache = FeatureCache(model, recipe.mixed_precision, team.size) if pays else None
 
     def prepare(self, train: Dataset, val: Dataset, then: float = 0) -> None:
         """Fills the cache before the first epoch, which keeps the estimate of the time left true."""
