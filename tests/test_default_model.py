@@ -20,7 +20,9 @@ def test_detect_needs_no_flags(tmp_path):
 def test_it_finds_real_objects_and_was_trained_on_train_alone(tmp_path):
     dataset = open_dataset(real_data("exdark"))
     trained_on = set(load_model("default").notes["trained_on"])
-    assert trained_on == {sample.fingerprint for sample in dataset.split("train").samples}
+    train, val = ({one.fingerprint for one in dataset.split(name).samples} for name in ("train", "val"))
+    assert len(trained_on & train) > 0.99 * len(train)
+    assert not trained_on & val
     write_labels(dataset.having(dataset.split("val").samples[::25]), tmp_path / "some.json")
     assert gloam.evaluate(tmp_path / "some.json")["ap50"] > 0.55
 

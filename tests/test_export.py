@@ -137,7 +137,7 @@ def test_int8_keeps_the_score_and_reports_to_nobody(trained, scenes):
     assert metrics["ap50"] > trained.metrics["ap50"] - 0.15
     assert metrics["precision"] == "int8"
     assert sys.modules["openvino_telemetry"] is None
-    with pytest.raises(GloamError, match="export it with --masks"):
+    with pytest.raises(GloamError, match="an export needs --masks"):
         gloam.load(folder)(noise(), masks=True)
     (folder / "model.bin").write_bytes(b"cut")
     with pytest.raises(GloamError, match=r"model\.xml.*damaged.*model\.bin"):

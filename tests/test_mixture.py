@@ -44,7 +44,10 @@ def test_a_class_that_one_set_lacks_loses_no_recall_on_that_sets_pictures(train,
     write_scenes(Path("truth"), 16, seed=5)
 
     def crates_found(model):
-        detector, hits = gloam.load(model, classes="crate", device="cpu"), []
+        model = load_model(model).model
+        model.config = replace(model.config, proposals=PRESETS["fast"].model.proposals)  # as users have it
+        save_model(model, Path("scored"), {})
+        detector, hits = gloam.load("scored", classes="crate", device="cpu"), []
         for sample in open_dataset("truth").samples:
             boxes = detector(sample.path).boxes
             hits += [
@@ -52,16 +55,16 @@ def test_a_class_that_one_set_lacks_loses_no_recall_on_that_sets_pictures(train,
             ]
         return np.mean(hits)
 
-    Path("short.toml").write_text(
-        SMALL_SETTINGS.replace("images = 1", "images = 120").replace("0.002", "0.0005")
-    )
+    settings = SMALL_SETTINGS.replace("images = 1", "images = 120").replace("0.002", "0.0005")
+    # Scores must go on meaning what they did, or recall at one threshold would not compare.
+    Path("short.toml").write_text(settings.replace("[loss]", "[loss]\noverlap_scores = false"))
     options = {"init": trained, "config": "short.toml", "weights": [0.25, 1]}
     mixed, naive = (
         train([scenes, without_crates(Path(out + "-data"), declared)], out=out, **options)
         for out, declared in (("mixed", False), ("naive", True))
     )
     recalls = [*map(crates_found, (mixed, trained, naive))]
-    assert recalls[0] >= recalls[1] - 0.1 > recalls[2] + 0.3, recalls  # one of 13 may be at the threshold
+    assert recalls[0] >= recalls[1] > recalls[2] + 0.3, recalls
     assert len(mixed.metrics["by_condition"]["set"]) == 2
 
 

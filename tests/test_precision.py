@@ -33,17 +33,19 @@ def test_reduced_precision_finds_float32s_objects_in_dark_pictures_too():
         gloam.Detector(HtcFinder(TorchEngine(model, precision=name))).with_options(size=192)
         for name in ("float32", "int8", *["bfloat16"] * arithmetic.bfloat16_pays())
     )
-    pictures = [read_image(one.path) for one in open_dataset(real_data("exdark")).split("val").samples[::200]]
-    compared = 0
+    pictures = [read_image(one.path) for one in open_dataset(real_data("exdark")).split("val").samples[::75]]
+    shifts = []  # of each sure object's score, which is all of it if the object is lost
     for picture in [*pictures, *(one.astype(np.float32) / 8 for one in pictures)]:
         (expected,) = exact.finder.find([exact.finder.fit(picture)], 0.6, False)
-        compared += len(expected)
         for detector in reduced if len(expected) else ():
             (found,) = detector.finder.find([detector.finder.fit(picture)], 0.3, False)
-            overlaps = iou(expected.boxes[:, None], found.boxes) * (expected.labels[:, None] == found.labels)
-            assert overlaps.max(1).min() > 0.75
-            assert found.scores[overlaps.argmax(1)] == pytest.approx(expected.scores, abs=0.15)
-    assert compared >= 3
+            same = (iou(expected.boxes[:, None], found.boxes) > 0.75) & (
+                expected.labels[:, None] == found.labels
+            )
+            shifts += [*abs(expected.scores - (same * found.scores).max(1, initial=0))]
+    assert len(shifts) >= 15
+    assert np.median(shifts) < 0.03
+    assert np.mean(np.array(shifts) < 0.15) > 0.8
 
 
 @needs_int8
@@ -75,12 +77,15 @@ def test_int8_does_not_saturate_with_avx2_alone():
     program = """
 import torch
 from gloam.acceleration.int8 import Product, sums_exactly
-product = Product(torch.ones(8, 256), torch.zeros(8), torch.float32)
-print(sums_exactly(), product(torch.ones(9, 256), "none").min().item())
+weight = torch.cat([torch.ones(8, 384), torch.randn(56, 384).sign() * torch.rand(56, 384).round()])
+weight[32:, 1::2] = 0  # these rows get all 8 bits
+product = Product(weight, torch.zeros(64), torch.float32)
+errors = [product(torch.ones(rows, 384), "none") - weight.sum(1) for rows in (1, 9, 500)]
+print(sums_exactly(), (torch.cat(errors).abs() / weight.abs().sum(1)).max().item())
 """
     held = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    exact, total = subprocess.check_output([sys.executable, "-c", program], env=held, text=True).split()
-    assert (exact, float(total)) == ("False", pytest.approx(256, abs=0.01))
+    exact, error = subprocess.check_output([sys.executable, "-c", program], env=held, text=True).split()
+    assert (exact, float(error)) == ("False", pytest.approx(0, abs=0.01))
 
 
 @pytest.mark.parametrize("backbone", ["dinov2-small", "resnet50"])

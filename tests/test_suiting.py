@@ -15,7 +15,7 @@ from gloam.training.presets import PRESETS
 from gloam.training.suiting import suited, with_rare_repeated
 from gloam.training.views import epoch_plan
 from gloam.weights.model_file import load_model, save_model
-from tests.support import CPU, SMALL_SETTINGS, small_model
+from tests.support import CPU, small_model
 
 FAST = PRESETS["fast"]
 
@@ -86,13 +86,14 @@ def test_a_crop_has_the_whole_pictures_features_labels_and_masks_and_finds_false
     assert share_in_corner({one.digest: [[255, 191]] for one in samples}) > share_in_corner({}) + 0.2
 
 
-def test_terms_pass_down_and_false_alarms_are_mined(train, trained, notes):
-    save_model(load_model(trained).model, Path("start"), {"terms": ["Not for sale"]})
-    Path("crops.toml").write_text(SMALL_SETTINGS.replace("0.002", "0.01") + "crop = 64")
+def test_terms_pass_down_and_false_alarms_are_mined(train, notes):
+    # Untrained, and kept so by the rate: it sees objects everywhere.
+    save_model(small_model(("ball", "cone", "crate")), Path("start"), {"terms": ["Not for sale"]})
+    Path("crops.toml").write_text("[recipe]\nleast_epoch_images = 1\nlearning_rate = 1e-9\ncrop = 32")
     child = train(out="child", init="start", config="crops.toml", epochs=2)
     assert load_model(child.folder / "last.safetensors").notes["progress"]["false_alarms"]
     assert "inherits these terms: Not for sale" in notes.text
-    card = of_own_model("mine", gloam.load(train(out="grandchild", init=child)).traits)
+    card = of_own_model("mine", gloam.load(train(out="grandchild", init=child, config="crops.toml")).traits)
     assert "Not for sale" in card
     assert "child/model.safetensors" in card
 

@@ -6,6 +6,7 @@ Each input is scaled by its own range as it comes, so nothing is calibrated or c
 from functools import cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gloam.acceleration import onednn
@@ -27,15 +28,19 @@ def is_available() -> bool:
 def sums_exactly() -> bool:
     """Without VNNI, pairs of products are summed in 16 bits, which saturate. Only a trial tells for sure."""
     ones = torch.ones(64, 64)
-    return bool((Product(ones, ones[0] * 0, torch.float32, levels=127)(ones.clone(), "none") > 63).all())
+    return bool((Product(ones, ones[0] * 0, torch.float32, trial=True)(ones.clone(), "none") > 63).all())
 
 
 class Product:
     """By (outputs, inputs) weights as they are now, with a scale for each output. Gives `dtype`."""
 
-    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype, levels: int | None = None) -> None:
-        levels = levels or (127 if sums_exactly() else 63)
-        self._scales = weight.abs().amax(1).clamp(min=1e-12) / levels
+    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype, trial: bool = False) -> None:
+        peaks = weight.abs().amax(1)
+        if not (trial or sums_exactly()):
+            # Neighbours are summed in pairs, so it is their sum that must fit 8 bits.
+            pairs = F.pad(weight, (0, weight.shape[1] % 2)).unflatten(1, (-1, 2))
+            peaks = peaks.maximum((pairs[..., 0] + pairs[..., 1]).abs_().amax(1))
+        self._scales = peaks.clamp(min=1e-12) / 127
         codes = (weight / self._scales[:, None]).round_().to(torch.int8)
         self._weight = _ops.qlinear_prepack(codes, [onednn.USUAL_ROWS, weight.shape[1]])
         self._zeros, self._bias, self._dtype = torch.zeros(len(weight), dtype=torch.long), bias, dtype

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, TypeGuard, Unpack, overload
+from typing import Any, TypedDict, TypeGuard, Unpack, overload
 
 import numpy as np
 
 from gloam.detections import Detections
+from gloam.detectors.opening import ModelSource, open_finder
 from gloam.detectors.protocol import Finder, Traits
 from gloam.media.images import ImageSource, read_image
 from gloam.media.kinds import is_moving
@@ -33,9 +34,6 @@ from gloam.support.console import log
 from gloam.support.defaults import SCORE, Precision, Tile, check_size
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike
-
-if TYPE_CHECKING:
-    from gloam.detectors.opening import ModelSource
 
 _RECENT_PICTURES = 4
 _SCORING_BELOW = 0.01  # a threshold this low is for AP, which gains from every likely class
@@ -256,8 +254,6 @@ def load(
     It also opens `hf:OWNER/NAME`, an ONNX file from Ultralytics, or a function, whose labels `classes` names.
     """
     if not isinstance(model, Detector):
-        from gloam.detectors.opening import open_finder
-
         names, classes = (classes, None) if callable(model) else (None, classes)
         model = Detector(open_finder(model, device, precision, names))
     elif precision not in ("auto", model.precision):

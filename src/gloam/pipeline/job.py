@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gloam.detections import Style
+from gloam.detectors.opening import ModelSource
 from gloam.media.live import public_name
 from gloam.pipeline import tables
 from gloam.pipeline.detector import Detector, load
@@ -36,10 +38,6 @@ from gloam.support.defaults import (
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike, new_file, output_folder, read_json, remove_scratch
 from gloam.support.interrupts import deferred_interrupt
-
-if TYPE_CHECKING:
-    from gloam.detections import Style
-    from gloam.detectors.opening import ModelSource
 
 
 def detect(

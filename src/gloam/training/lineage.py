@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from gloam.data.leaks import SeenImages
 from gloam.model.htc import HTC
+from gloam.support.errors import GloamError
 from gloam.support.files import PathLike, short_path
+from gloam.weights.locating import transformers_model
 from gloam.weights.model_file import load_model, weights_digest
 from gloam.weights.packaged import packaged
 
@@ -20,6 +22,8 @@ class Parent(NamedTuple):
     def of(cls, source: PathLike | None) -> Parent | None:
         if source is None:
             return None
+        if transformers_model(source) is not None:
+            raise GloamError(f"{source} can only be tested. To start from or to teach, name a gloam model.")
         model, notes, _ = load_model(source)
         name = known.name if (known := packaged(source)) else short_path(source)
         return cls(model, name, weights_digest(model), notes)

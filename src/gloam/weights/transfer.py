@@ -29,9 +29,10 @@ def transfer(source: HTC, config: ModelConfig, classes: Sequence[str]) -> HTC:
                 )
             state[name].copy_(trained[name])
         elif not name.startswith("semantic") or source.config.semantic_classes is None:
-            rows = (
-                pairs if "mask_stages" in name else pairs | {len(classes): len(source.classes)}
-            )  # background
+            # A new class starts as the mean of the known ones, which is what objects have in common.
+            state[name][: len(classes)] += trained[name][: len(source.classes)].mean(0)
+            background = {} if "mask_stages" in name else {len(classes): len(source.classes)}
+            rows = pairs | background
             state[name][list(rows)] = trained[name][list(rows.values())]
     new = [name for label, name in enumerate(classes) if label not in pairs]
     log.info(
