@@ -248,3 +248,8 @@ def test_other_tools_files_are_passed_over_whatever_their_encoding(tmp_path, nam
     (save_voc(tmp_path, {"train": ["a"]}) / name).write_bytes(text.encode("cp1252"))
     assert boxes(tmp_path) == [(5, 10, 35, 50)]
     assert gloam.check(tmp_path)["problems"] == []
+
+
+def test_a_whole_zero_is_the_pictures_edge(tmp_path):
+    folder = save_voc(tmp_path, {"train": ["a"]}, voc_xml([("cat", 0, 11, 35, 50, 0)]))
+    assert open_dataset(folder).samples[0].instances[0].box == (0, 10, 35, 50)

@@ -41,8 +41,9 @@ def read_annotation(file: Path) -> tuple[Annotation, Hand] | None:
 
 
 def counted_from_one(annotation: Annotation) -> Annotation:
+    """Tools write a 0 where a box was dragged to the picture's edge."""
     shapes = [
-        shape._replace(box=(box[0] - 1, box[1] - 1, box[2], box[3]))
+        shape._replace(box=(box[0] - (box[0] != 0), box[1] - (box[1] != 0), box[2], box[3]))
         for shape in annotation.shapes
         if (box := shape.box)
     ]
