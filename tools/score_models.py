@@ -25,7 +25,7 @@ from gloam.weights.packaged import SCORES_FILE, Score
 # The folder, the classes that are scored (None: all), and what to call them.
 CONDITIONS = {
     "night": ("exdark", None, "ExDark"),
-    "weather": ("dawn", ("person", "car", "motorcycle", "bus", "truck"), "DAWN, five classes"),
+    "weather": ("dawn", ("person", "car", "motorcycle", "bus", "truck"), "DAWN, vehicles and people"),
     "day": ("coco-people", ("person",), "COCO, person"),
 }
 

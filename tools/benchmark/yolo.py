@@ -97,9 +97,19 @@ def _one_core_taken():
             other.kill()
 
 
+def _apart(function, *arguments):
+    """Ultralytics lowers the threads of the process that uses it, and of all which that one starts."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _save_yolo(file):
+    yolo_peer.ultralytics().YOLO("yolo26m.yaml").save(file)
+
+
 def _whole_commands(model, photo, folder):
     """Each reads one photo, and saves it with its boxes drawn. Both have bytecode, as after `pip install`."""
-    yolo_peer.ultralytics().YOLO("yolo26m.yaml").save(folder / "yolo26m.pt")
+    _apart(_save_yolo, folder / "yolo26m.pt")
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
     environment["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
     environment["PYTHONPATH"] = os.pathsep.join([str(_ROOT), str(Path(gloam.__file__).parents[1])])
@@ -130,7 +140,11 @@ def _whole_commands(model, photo, folder):
 
 def _exports(model, data, folder):
     ours = gloam.export(model, to="openvino", int8=data, out=folder / "export")
-    # Ultralytics' own way to OpenVINO needs torch.jit.trace, which PyTorch no longer has. This is by ONNX.
+    return {"export": Gloam(str(ours)), "YOLO26m in OpenVINO": Yolo(str(_apart(_export_yolo, folder)))}
+
+
+def _export_yolo(folder):
+    """By ONNX, since Ultralytics' own way to OpenVINO needs torch.jit.trace, which PyTorch no longer has."""
     with chdir(folder):
         graph = folder / yolo_peer.ultralytics().YOLO("yolo26m.yaml").export(
             format="onnx", simplify=False, device="cpu"
@@ -140,7 +154,7 @@ def _exports(model, data, folder):
         library("openvino").Core().read_model(graph), theirs / "yolo26m.xml", False
     )
     (theirs / "metadata.yaml").write_text(yaml.safe_dump(dict(onnx_metadata(graph))))
-    return {"export": Gloam(str(ours)), "YOLO26m in OpenVINO": Yolo(str(theirs))}
+    return theirs
 
 
 def compare(data, dataset, models, count, exports, chart, folder):

@@ -47,7 +47,7 @@ def quantised(model: Any, pictures: Sequence[np.ndarray], transformer: bool) -> 
             preset=nncf.QuantizationPreset.MIXED,
             model_type=nncf.ModelType.TRANSFORMER if transformer else None,
             subset_size=len(pictures),
-            ignored_scope=nncf.IgnoredScope(names=exact, validate=False),
+            ignored_scope=nncf.Scope(names=exact, validate=False),
         )
 
 
