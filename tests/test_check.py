@@ -16,7 +16,6 @@ from tests.support import coco_content, noise, real_data, save_coco, save_image,
 @pytest.mark.parametrize(
     ("name", "images", "boxes"),
     [
-        ("exdark", 3599, 12505),
         ("exdark-originals", 48, 166),
         ("dawn", 719, 5328),
         ("rtts", 4, 19),
@@ -182,3 +181,8 @@ def test_an_archive_is_named_with_the_remedy(tmp_path, kind):
     for data in (archive, tmp_path / "downloads"):
         with pytest.raises(GloamError, match=r"unpack .*export\.(zip|tar)"):
             gloam.check(data)
+
+
+def test_it_reads_all_of_exdark():
+    samples = open_dataset(real_data("exdark")).samples
+    assert (len(samples), sum(len(one.instances) for one in samples)) == (3599, 12505)

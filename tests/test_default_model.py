@@ -24,7 +24,7 @@ def test_it_finds_real_objects_and_was_trained_on_train_alone(tmp_path):
     assert len(trained_on & train) > 0.99 * len(train)
     assert not trained_on & val
     write_labels(dataset.having(dataset.split("val").samples[::25]), tmp_path / "some.json")
-    assert gloam.evaluate(tmp_path / "some.json")["ap50"] > 0.55
+    assert gloam.evaluate(tmp_path / "some.json", size=320)["ap50"] > 0.55
 
 
 def test_training_starts_from_it_when_asked(tmp_path, notes):
