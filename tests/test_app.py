@@ -117,6 +117,7 @@ def choose(page, label, option):
     page.get_by_label(label, exact=True).click()
     page.get_by_role("option", name=option).click()
     page.get_by_label(label, exact=True).blur()
+    expect(page.get_by_role("option")).to_have_count(0)  # the list fades, and would mix with the next one
 
 
 def press(page, name):
