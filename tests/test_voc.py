@@ -252,4 +252,4 @@ def test_other_tools_files_are_passed_over_whatever_their_encoding(tmp_path, nam
 
 def test_a_whole_zero_is_the_pictures_edge(tmp_path):
     folder = save_voc(tmp_path, {"train": ["a"]}, voc_xml([("cat", 0, 11, 35, 50, 0)]))
-    assert open_dataset(folder).samples[0].instances[0].box == (0, 10, 35, 50)
+    assert boxes(folder) == [(0, 10, 35, 50)]

@@ -6,14 +6,12 @@ Each row is one run in a new process. Python's clock starts once gloam is import
 """
 
 import argparse
-import multiprocessing
 import os
 import resource
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
@@ -25,6 +23,7 @@ import gloam
 from gloam.data.coco.writing import write_labels
 from gloam.data.formats import open_dataset
 from gloam.support.files import write_json
+from tools.processes import apart
 
 
 def make_inputs(data):
@@ -126,11 +125,6 @@ def by_call(name, source, options):
     seconds, peak = time.perf_counter() - start - loading, peak_resident_bytes() / 2**30
     outside = f"{1 - sum(inside) / seconds:.1%} outside the network"
     return f"{loading:.1f} s to load, then {seconds:.1f} s, {outside}, {peak:.2f} GiB"
-
-
-def apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main():

@@ -40,7 +40,7 @@ def main():
             start = time.monotonic()
             subprocess.run(command, env=os.environ | {"GLOAM_CACHE": f"{folder}/cache"}, check=True)
             seconds = time.monotonic() - start
-            scores = gloam.evaluate(arguments.data, run, classes=arguments.name, out=Path(folder, "eval"))
+            scores = gloam.evaluate(arguments.data, run, classes=arguments.name)
         figures = f"AP50:95 {percent(scores['ap'])}, AP50 {percent(scores['ap50'])}"
         print(f"Draw {seed}: {figures} on val, after {seconds:.0f} s", flush=True)
 

@@ -6,14 +6,12 @@ python -m tools.paper_tables --out DIR [--exdark DATA] [--rtts DATA] [--cure-tsd
 
 import argparse
 import json
-import multiprocessing
 import os
 import random
 import resource
 import statistics
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
@@ -32,6 +30,7 @@ from gloam.support.files import write_json
 from gloam.support.wording import percent, split_title
 from gloam.training.presets import PRESETS
 from tools.paper_steps import seeded_backbone
+from tools.processes import apart
 
 TITLES = {"exdark": "ExDark", "rtts": "RTTS", "cure_tsd": "CURE-TSD"}
 SCORES = {"ap": "AP50:95", "ap50": "AP50", "ap_small": "small", "ap_medium": "medium", "ap_large": "large"}
@@ -82,9 +81,8 @@ def run(out, sources, images=None, stride=1, **options):
             file = out / f"{name}-{preset}.json"
             if not file.exists():
                 # A process of its own, so that the peak memory is this run's alone.
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    job = pool.submit(measure, data, file.with_suffix(""), preset, step, **options)
-                    write_json(file, job.result(), indent=2)
+                measured = apart(measure, data, file.with_suffix(""), preset, step, **options)
+                write_json(file, measured, indent=2)
             results[name, preset] = json.loads(file.read_text())
     return results
 

@@ -1,4 +1,7 @@
-"""The packaged models beside YOLO26, from a file to its boxes."""
+"""The packaged models beside YOLO26, from a file to its boxes.
+
+Ultralytics never runs in the main process: it would lower its threads, and those of all that it starts.
+"""
 
 import multiprocessing
 import os
@@ -21,6 +24,7 @@ from gloam.support.defaults import SCORE
 from gloam.support.extras import library
 from tools import yolo_peer
 from tools.benchmark.chart import draw
+from tools.processes import apart
 
 _ROOT = Path(__file__).parents[2]
 _SIZES = "nsml"
@@ -97,19 +101,13 @@ def _one_core_taken():
             other.kill()
 
 
-def _apart(function, *arguments):
-    """Ultralytics lowers the threads of the process that uses it, and of all which that one starts."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def _save_yolo(file):
     yolo_peer.ultralytics().YOLO("yolo26m.yaml").save(file)
 
 
 def _whole_commands(model, photo, folder):
     """Each reads one photo, and saves it with its boxes drawn. Both have bytecode, as after `pip install`."""
-    _apart(_save_yolo, folder / "yolo26m.pt")
+    apart(_save_yolo, folder / "yolo26m.pt")
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
     environment["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
     environment["PYTHONPATH"] = os.pathsep.join([str(_ROOT), str(Path(gloam.__file__).parents[1])])
@@ -140,7 +138,7 @@ def _whole_commands(model, photo, folder):
 
 def _exports(model, data, folder):
     ours = gloam.export(model, to="openvino", int8=data, out=folder / "export")
-    return {"export": Gloam(str(ours)), "YOLO26m in OpenVINO": Yolo(str(_apart(_export_yolo, folder)))}
+    return {"export": Gloam(str(ours)), "YOLO26m in OpenVINO": Yolo(str(apart(_export_yolo, folder)))}
 
 
 def _export_yolo(folder):
