@@ -58,6 +58,19 @@ def test_the_cache_follows_content_and_box_so_a_pass_resumes(tmp_path, prompts):
     assert prompts == [[(6, 10, 36, 50)], [(5, 10, 35, 50), (40, 10, 70, 50)]]
 
 
+def test_sam_can_be_held_to_a_few_images_and_given_masks_stay(tmp_path, prompts, notes):
+    content = coco_content(5)
+    for given in content["annotations"][::2]:
+        given["segmentation"] = rectangle(5, 10, 3, 3)
+    dataset = open_dataset(save_coco(tmp_path / "labels.json", content))
+    samples = labelling.with_masks(dataset, "auto", CPU, most_images=2).samples
+    assert all(sample.mask_of(sample.instances[0]) for sample in samples)
+    assert sum(sample.instances[1].model_labelled for sample in samples) == len(prompts) == 2
+    assert "3 not made" in notes.text
+    labelling.with_masks(dataset.having(dataset.samples[::-1]), "auto", CPU, most_images=3)
+    assert len(prompts) == 3
+
+
 def test_a_damaged_cache_entry_is_made_again(tmp_path, prompts):
     dataset = open_dataset(save_coco(tmp_path / "labels.json", coco_content(1)))
     labelling.with_masks(dataset, "auto", CPU)

@@ -158,6 +158,14 @@ def test_init_keeps_the_classes_whose_names_match(trained):
     assert model.rpn.hidden.weight.equal(source.rpn.hidden.weight)
 
 
+def test_init_gives_each_new_anchor_the_outputs_of_the_nearest_old_one():
+    source = small_model(anchor_scales=(3.0, 8.0))
+    model = transfer(source, replace(source.config, anchor_scales=(2.0, 4.0, 6.0)), source.classes)
+    level = [torch.rand(1, source.config.channels, 1, 1)] * len(source.strides)
+    for old, new in zip(source.rpn(level)[0][1:], model.rpn(level)[0][1:], strict=True):
+        torch.testing.assert_close(new[0], old[0, [0, 0, 1, 2, 2, 3, 4, 4, 5]])
+
+
 def test_init_starts_from_what_the_model_knew(train, trained, tmp_path):
     (tmp_path / "gentle.toml").write_text("[recipe]\nlearning_rate = 1e-9\nleast_epoch_images = 1")
     run = train(init=trained, config=tmp_path / "gentle.toml")

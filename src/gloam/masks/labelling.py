@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -25,15 +25,22 @@ _LEAST_CONFIDENCE = 0.3
 
 
 def with_masks(
-    dataset: Dataset, source: MaskSource, device: torch.device, team: Team = ALONE, then: float = 0
+    dataset: Dataset,
+    source: MaskSource,
+    device: torch.device,
+    team: Team = ALONE,
+    then: float = 0,
+    most_images: int | None = None,
 ) -> Dataset:
     """The same images and boxes. An object whose made mask is implausible is left with none.
 
+    SAM sees `most_images`, chosen by their content so that any run finds the same ones in the cache.
     `then` is as in `progress`.
     """
+    shown = set(sorted({sample.digest for sample in dataset.samples})[:most_images])
     with memory_explained(device, "Close other programs, or train with --masks box, which needs no SAM."):
         own, tally = _masked_instances(
-            progress(team.share(dataset.samples), "Masks", then=then), source, device
+            progress(team.share(dataset.samples), "Masks", then=then), source, device, shown
         )
     tally = sum(team.gather([tally]), Counter())
     log.info("Masks: %s", ", ".join(f"{count} {origin}" for origin, count in tally.items()) or "none")
@@ -44,7 +51,7 @@ def with_masks(
 
 
 def _masked_instances(
-    samples: Iterable[Sample], source: MaskSource, device: torch.device
+    samples: Iterable[Sample], source: MaskSource, device: torch.device, shown: Container[str]
 ) -> tuple[list[tuple[Instance, ...]], Counter[str]]:
     """Each sample's objects, and how many masks came from where."""
     segmenter, cache, pixels = Segmenter(device), MaskCache(REPOSITORY), PixelSource()
@@ -62,10 +69,13 @@ def _masked_instances(
             instances[index] = _masked(instance, None)
             if source != "none" and (box := sample.visible_box(instance)):
                 wanted[index] = box
-        guesses = {} if source == "box" else _guesses(sample, wanted, segmenter, cache, pixels)
+        asks_sam = source != "box" and sample.digest in shown
+        guesses = _guesses(sample, wanted, segmenter, cache, pixels) if asks_sam else {}
         for index, box in wanted.items():
             if source == "box":
                 origin, mask = "shaped like their boxes", _box_mask(box, sample)
+            elif not asks_sam:
+                origin, mask = "not made, to save time (their boxes stay)", None
             elif is_plausible(guess := guesses[box_key(box)], box):
                 origin, mask = "model-labelled by SAM 2.1", guess.mask
             else:

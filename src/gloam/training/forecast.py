@@ -30,4 +30,5 @@ class Forecast(NamedTuple):
         features = area * (
             cached * len(whole_views(train[0], recipe)) * len(train) + _EXACT_FEATURES * len(val)
         )
-        return cls((features + training) / (_MASKS * len(train)), training / features)
+        masked = min(len(train), recipe.most_masked or len(train))
+        return cls((features + training) / (_MASKS * masked), training / features)

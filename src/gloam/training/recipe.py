@@ -40,6 +40,7 @@ class Recipe:
     crop: Side | None = None  # train on squares of this side, round objects and the model's false alarms
     rare_share: Fraction = 0.0  # classes in fewer images than this share of the commonest one's are repeated
     weather: Fraction = 0.0  # the share of pictures shown under one of `gloam stress`'s challenges
+    most_masked: PositiveInt | None = None  # how many images SAM labels; the others teach only boxes
     drop_lookalikes: bool = False  # train images that look the same as a val or test image
     save_seconds: NonNegativeFloat = 300.0  # between saves of the run's state within an epoch
     cache_features: bool = False

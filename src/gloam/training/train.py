@@ -133,8 +133,9 @@ def train(
         if len(state.history) < plan.recipe.epochs:
             needs_masks = plan.model.mask_heads or plan.model.semantic_branch
             forecast = Forecast.of(plan, splits)
+            wanted = masks if needs_masks else "none"
             labelled = with_masks(
-                splits.train, masks if needs_masks else "none", where, team, forecast.after_masks
+                splits.train, wanted, where, team, forecast.after_masks, plan.recipe.most_masked
             )
             optimizer = Optimizer(
                 model.place(where), plan.recipe, plan.loss, team, guide and guide.place(where)

@@ -1,5 +1,6 @@
 """Starting a model for new classes from a trained one."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -23,6 +24,8 @@ def transfer(source: HTC, config: ModelConfig, classes: Sequence[str]) -> HTC:
         if not _CLASS_LAYER.match(name):
             if name.startswith("rpn.objectness"):
                 trained[name] = _regrouped(trained[name], source, model)
+            if name.startswith(("rpn.objectness", "rpn.deltas")):
+                trained[name] = _rescaled(trained[name], source.config, config)
             if state[name].shape != trained[name].shape:
                 raise GloamError(
                     f"The settings change the shape of {name} in the --init model. Leave one out."
@@ -54,3 +57,11 @@ def _regrouped(rows: Tensor, source: HTC, model: HTC) -> Tensor:
     inherited = inherited_groups(source, model.classes)
     chosen = [inherited[label] for label in model.rpn.class_of_group.tolist()]
     return rows.unflatten(0, (-1, source.rpn.groups))[:, chosen].flatten(0, 1)
+
+
+def _rescaled(rows: Tensor, source: ModelConfig, config: ModelConfig) -> Tensor:
+    """(ratios * scales * outputs, ...), in which each anchor scale starts from the source's nearest."""
+    known = source.anchor_scales
+    nearest = [min(known, key=lambda old: abs(math.log(old / new))) for new in config.anchor_scales]
+    by_scale = rows.unflatten(0, (len(source.anchor_ratios), len(known), -1))
+    return by_scale[:, [*map(known.index, nearest)]].flatten(0, 2)
