@@ -18,6 +18,7 @@ from gloam import GloamError
 from gloam.model.htc import HTC
 from gloam.pipeline import sinks
 from gloam.training import loop
+from gloam.training.cache_room import CacheRoom
 from gloam.training.feature_cache import FeatureCache
 from gloam.training.optimizer import Optimizer
 from gloam.training.recipe import Recipe
@@ -99,7 +100,7 @@ def test_a_full_disk_only_ends_the_caching(monkeypatch, notes):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    cache = FeatureCache(small_model(), mixed_precision=False)
+    cache = FeatureCache(small_model(), mixed_precision=False, room=CacheRoom())
     monkeypatch.setattr(Path, "write_bytes", fail)
     assert cache.features(noise(seed=99), exact=True).shape == (4, 6, 1152)
     assert "cache is full" in notes.text

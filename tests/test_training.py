@@ -11,7 +11,9 @@ from safetensors.torch import load_file
 import gloam
 from gloam import GloamError
 from gloam.data.formats import open_dataset
+from gloam.model.backbones.vit import VisionTransformer
 from gloam.training import loop
+from gloam.training.cache_room import CacheRoom
 from gloam.training.choices import Choices
 from gloam.training.feature_cache import FeatureCache
 from gloam.training.feeding import Feeder
@@ -211,14 +213,30 @@ def test_the_feature_cache_evicts_other_runs_entries_and_keeps_to_its_limit(tmp_
     monkeypatch.setenv("GLOAM_FEATURE_CACHE_GB", "0.00007")  # two entries
     model = small_model()
     for seeds in ((0, 1), (1, 2, 3)):
-        cache = FeatureCache(model, mixed_precision=False)
+        cache = FeatureCache(model, mixed_precision=False, room=(room := CacheRoom()))
         for seed in seeds:
             cache.fill(noise(seed=seed), exact=False)
-    assert cache.full
+    assert room.full
     assert set(cache.folder.iterdir()) == {cache._path(noise(seed=seed), False) for seed in (1, 2)}
     stored = cache.features(noise(seed=1), exact=False)
     shutil.rmtree(cache.folder)
     assert cache.features(noise(seed=1), exact=False).equal(stored)
+
+
+def test_a_teachers_features_are_cached_too_and_teach_the_same(tmp_path, monkeypatch):
+    model, teacher = small_model(), small_model(windowed=True).eval()
+    dataset = open_dataset(save_coco(tmp_path / "labels.json"))
+    recipe = replace(PRESETS["fast"].recipe, mixed_precision=False)
+    feeder = Feeder(model, recipe, teacher=teacher)
+    feeder.prepare(dataset, dataset.having([]))
+    optimizer = Optimizer(model, recipe, PRESETS["fast"].loss, teacher=teacher)
+    with monkeypatch.context() as patch:
+        patch.setattr(VisionTransformer, "forward", lambda *_: pytest.fail("a backbone ran"))
+        ((part,),) = feeder.batches([whole_views(dataset.samples[0], recipe)[:1]])
+        cached = optimizer.backward([part], 0)[1]
+    afresh = optimizer.backward([part._replace(teacher_frozen=None)], 0)[1]
+    torch.testing.assert_close(cached, afresh, rtol=0.01, atol=1e-4)
+    assert not part.teacher_frozen.allclose(part.images.frozen, atol=0.1)
 
 
 def test_without_a_cache_a_pictures_features_still_do_not_depend_on_its_batch(tmp_path):

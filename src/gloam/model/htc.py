@@ -76,9 +76,14 @@ class HTC(nn.Module):
         return {name: total / among.clamp(min=1) for name, (total, among) in terms.items()}
 
     def loss_terms(
-        self, images: Images, targets: Targets, config: LossConfig, teacher: HTC | None = None
+        self,
+        images: Images,
+        targets: Targets,
+        config: LossConfig,
+        teacher: HTC | None = None,
+        teacher_frozen: Tensor | None = None,
     ) -> dict[str, Term]:
-        """A `teacher` has the same classes, and pyramid levels of the same shapes."""
+        """A `teacher` has the same classes and pyramid shapes. `teacher_frozen` is its `Images.frozen`."""
         levels = self._levels(images)
         scored = self.rpn(levels)
         losses = self.rpn.losses(scored, images.sizes, targets, config)
@@ -91,7 +96,7 @@ class HTC(nn.Module):
         guide = None
         if teacher:
             with torch.no_grad():
-                taught = teacher._levels(images._replace(frozen=None))
+                taught = teacher._levels(images._replace(frozen=teacher_frozen))
                 hidden = teacher.semantic(taught) if teacher.semantic else None
                 guide = teacher.cascade, teacher._roi_features(taught, hidden)
             losses["teacher.features"] = feature_imitation(levels[:-1], taught[:-1], config)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gloam.detectors.batching import stack
 from gloam.model.config import ModelConfig
@@ -36,6 +37,7 @@ class Part(NamedTuple):
     batch: int  # the size of the whole
     counts: bool = True  # or it only stands in, for a process that a short batch leaves without images
     uncropped: Sequence[np.ndarray | None] = ()  # for each image, the picture that it was cut from
+    teacher_frozen: Tensor | None = None  # the teacher's `Images.frozen`, if it was cached
 
 
 _SNUG = PaddedSize()

@@ -1,11 +1,7 @@
 """Outputs of the frozen backbone, kept on disk so that each is computed once and not every epoch."""
 
 import hashlib
-import os
-import shutil
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,31 +14,20 @@ from gloam.detectors.batching import stack
 from gloam.detectors.speedups import chosen_precision, for_inference
 from gloam.model.htc import HTC
 from gloam.model.structures import Images, to_device
-from gloam.support.console import log
 from gloam.support.devices import memory_explained, precision
-from gloam.support.errors import GloamError
-from gloam.support.files import cache_root, remove_scratch, replacing
+from gloam.training.cache_room import CacheRoom
 
 _FORMAT_VERSION = 2  # part of every key, so another version's entries are simply never found
-_DEFAULT_LIMIT_GB = 20.0
-_ABANDONED_SECONDS = 3600
 
 
 class FeatureCache:
     """Entries are found by the frozen weights and the resized pixels, so none can go stale."""
 
-    def __init__(self, model: HTC, mixed_precision: bool, processes: int = 1) -> None:
+    def __init__(self, model: HTC, mixed_precision: bool, room: CacheRoom) -> None:
         automatic = chosen_precision("auto", model)
         self._precisions = {True: automatic, False: automatic if mixed_precision else "float32"}  # by `exact`
         self._networks = {name: for_inference(model, name) for name in self._precisions.values()}
-        self.folder = cache_root() / "features" / _model_key(model)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        remove_scratch(self.folder, older_than=_ABANDONED_SECONDS)
-        self._unused = _stored(self.folder.parent)  # by this run
-        stored = sum(self._unused.values())
-        room = min(_limit(), (shutil.disk_usage(self.folder).free + stored) / 2) - stored
-        self._room = min(room, room / processes)
-        self.full, self._began = False, time.time()
+        self._room, self.folder = room, room.folder_for(_model_key(model))
 
     def features(
         self, picture: np.ndarray, exact: bool, keep: bool = True, cells: tuple[slice, ...] = ()
@@ -56,11 +41,7 @@ class FeatureCache:
 
     def fill(self, picture: np.ndarray, exact: bool) -> None:
         """Makes this picture's entry, or keeps the existing one from being evicted."""
-        path = self._path(picture, exact)
-        self._unused.pop(path, None)
-        try:
-            os.utime(path)
-        except FileNotFoundError:
+        if not self._room.keep(self._path(picture, exact)):
             self._entry(picture, exact)
 
     def _entry(self, picture: np.ndarray, exact: bool) -> dict[str, Tensor]:
@@ -69,7 +50,7 @@ class FeatureCache:
             return load(path.read_bytes())
         except FileNotFoundError, SafetensorError:
             entry = self._compute(picture, exact)
-        self._store(path, save(entry))
+        self._room.store(path, save(entry))
         return entry
 
     def _compute(self, picture: np.ndarray, exact: bool) -> dict[str, Tensor]:
@@ -79,29 +60,6 @@ class FeatureCache:
             return {"features": features}
         scale = features.abs().amax((0, 1)).clamp(min=1e-6) / 127
         return {"features": (features / scale).round().to(torch.int8), "scale": scale}
-
-    def _store(self, path: Path, content: bytes) -> None:
-        while self._room < len(content) and self._unused:
-            oldest = next(iter(self._unused))
-            size = self._unused.pop(oldest)
-            with suppress(FileNotFoundError):
-                if oldest.stat().st_mtime < self._began:  # or else another process has taken it up
-                    oldest.unlink()
-                    self._room += size
-        if self._room >= len(content):
-            self._room -= len(content)
-            try:
-                with replacing(path) as scratch:
-                    scratch.write_bytes(content)
-                return
-            except GloamError:  # something else has filled the disk, which need not end the training
-                self._room = 0
-        if not self.full:
-            self.full = True
-            log.warning(
-                "The feature cache is full, so the remaining images are recomputed every epoch. "
-                "For faster training, free some disk space or raise GLOAM_FEATURE_CACHE_GB."
-            )
 
     def _path(self, picture: np.ndarray, exact: bool) -> Path:
         arithmetic = self._precisions[exact]
@@ -125,23 +83,6 @@ def with_features(images: Images, features: Sequence[Tensor], stride: int) -> Im
     for slot, entry in zip(batch, features, strict=True):
         slot[: entry.shape[0], : entry.shape[1]] = entry
     return images._replace(frozen=batch.permute(0, 3, 1, 2))
-
-
-def _stored(root: Path) -> dict[Path, int]:
-    """Each entry's size, oldest first. Another run may be evicting them meanwhile."""
-    found = []
-    for entry in root.glob("*/*.safetensors"):
-        with suppress(FileNotFoundError):
-            status = entry.stat()
-            found.append((status.st_mtime, entry, status.st_size))
-    return {entry: size for _, entry, size in sorted(found)}
-
-
-def _limit() -> float:
-    try:
-        return float(os.environ.get("GLOAM_FEATURE_CACHE_GB") or _DEFAULT_LIMIT_GB) * 1e9
-    except ValueError as error:
-        raise GloamError("GLOAM_FEATURE_CACHE_GB must be a plain number of gigabytes, such as 20.") from error
 
 
 def _model_key(model: HTC) -> str:

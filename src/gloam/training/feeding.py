@@ -17,6 +17,7 @@ from gloam.support.console import log, progress
 from gloam.support.team import ALONE, Team, cut
 from gloam.support.threads import prefetch
 from gloam.training.batches import PaddedSize, Part, collate
+from gloam.training.cache_room import CacheRoom
 from gloam.training.examples import load_example
 from gloam.training.feature_cache import FeatureCache, features_alone, with_features
 from gloam.training.forking import forked
@@ -25,18 +26,26 @@ from gloam.training.views import View, whole_views
 
 
 class Feeder:
-    def __init__(self, model: HTC, recipe: Recipe, team: Team = ALONE, accumulate: int = 1) -> None:
+    def __init__(
+        self, model: HTC, recipe: Recipe, team: Team = ALONE, accumulate: int = 1, teacher: HTC | None = None
+    ) -> None:
         self._frozen_part = for_inference(model)
         self._model, self._recipe, self._team, self._accumulate = model, recipe, team, accumulate
         self._stride = model.backbone.frozen_stride
         self._frozen = model.backbone.record.transformer and not recipe.trunk_rate
         # A ResNet's frozen part is cheap, and an accelerator outruns the disk.
         pays = self._frozen and recipe.cache_features and model.device.type == "cpu"
-        self._cache = FeatureCache(model, recipe.mixed_precision, team.size) if pays else None
+        self._room = room = CacheRoom(team.size) if pays else None
+        self._cache, self._teachers_cache = (
+            FeatureCache(one, recipe.mixed_precision, room)
+            if room and one and one.backbone.record.transformer
+            else None
+            for one in (model, teacher)
+        )
 
     def prepare(self, train: Dataset, val: Dataset, then: float = 0) -> None:
         """Fills the cache before the first epoch, which keeps the estimate of the time left true."""
-        if (cache := self._cache) is None:
+        if (cache := self._cache) is None or self._room is None:
             return
         log.info("Backbone features are cached in %s", cache.folder)
         # Tiles are too many to compute in advance: each is cached when it is first drawn.
@@ -51,8 +60,10 @@ class Feeder:
         )
         for (views, exact), pixels in sources:
             for view in views:
-                cache.fill(view.picture(pixels, self._model.config), exact)
-            if cache.full:
+                cache.fill(picture := view.picture(pixels, self._model.config), exact)
+                if self._teachers_cache and not exact:
+                    self._teachers_cache.fill(picture, exact)
+            if self._room.full:
                 break
 
     def batches(self, plan: Sequence[Sequence[View]]) -> Iterator[list[Part]]:
@@ -101,6 +112,12 @@ class Feeder:
     def _with_features(self, part: Part, batch: Sequence[View]) -> Part:
         if not self._frozen:
             return part
+        part = part._replace(images=self._seen_through(self._cache, part, batch))
+        if self._teachers_cache:
+            return part._replace(teacher_frozen=self._seen_through(self._teachers_cache, part, batch).frozen)
+        return part
+
+    def _seen_through(self, cache: FeatureCache | None, part: Part, batch: Sequence[View]) -> Images:
         features, dtype = [], self._recipe.dtype_on(self._model.device)
         for view, pixels, whole in zip(batch[part.first :], part.images.pixels, part.uncropped, strict=False):
             width, height = view.size(self._model.config)
@@ -111,10 +128,8 @@ class Feeder:
                     slice(crop.top // self._stride, padded(crop.bottom) // self._stride),
                     slice(crop.left // self._stride, padded(crop.right) // self._stride),
                 )
-            if self._cache:  # a collage, or a picture under random weather, never comes again
-                features.append(
-                    self._cache.features(picture, False, not (view.weather or view.collage), cells)
-                )
+            if cache:  # a collage, or a picture under random weather, never comes again
+                features.append(cache.features(picture, False, not (view.weather or view.collage), cells))
             else:
                 features.append(features_alone(self._frozen_part, picture, dtype)[cells])
-        return part._replace(images=with_features(part.images, features, self._stride))
+        return with_features(part.images, features, self._stride)

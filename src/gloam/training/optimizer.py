@@ -104,7 +104,8 @@ class Optimizer:
         device = self.model.device
         images, targets = to_device(part.images, device), to_device(part.targets, device)
         with drawing(seed, part.first, part.batch), precision(device, self._dtype):
-            terms = self._network.train().loss_terms(images, targets, self._loss, self._teacher)
+            network = self._network.train()
+            terms = network.loss_terms(images, targets, self._loss, self._teacher, part.teacher_frozen)
         totals, counts = (torch.stack(column) * part.counts for column in zip(*terms.values(), strict=True))
         return list(terms), totals, counts
 

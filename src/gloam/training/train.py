@@ -142,7 +142,7 @@ def train(
             )
             optimizer.restore(momenta, state.scaler)
             del momenta  # a second copy of the optimiser's state
-            feeder = Feeder(model, plan.recipe, team, accumulate)
+            feeder = Feeder(model, plan.recipe, team, accumulate, guide)
             feeder.prepare(labelled, splits.val, forecast.after_features)
             if folder:
                 folder.begin(settings, splits)
