@@ -27,7 +27,7 @@ class FeatureCache:
         automatic = chosen_precision("auto", model)
         self._precisions = {True: automatic, False: automatic if mixed_precision else "float32"}  # by `exact`
         self._networks = {name: for_inference(model, name) for name in self._precisions.values()}
-        self._room, self.folder = room, room.folder_for(_model_key(model))
+        self.room, self.folder = room, room.folder_for(_model_key(model))
 
     def features(
         self, picture: np.ndarray, exact: bool, keep: bool = True, cells: tuple[slice, ...] = ()
@@ -41,7 +41,7 @@ class FeatureCache:
 
     def fill(self, picture: np.ndarray, exact: bool) -> None:
         """Makes this picture's entry, or keeps the existing one from being evicted."""
-        if not self._room.keep(self._path(picture, exact)):
+        if not self.room.keep(self._path(picture, exact)):
             self._entry(picture, exact)
 
     def _entry(self, picture: np.ndarray, exact: bool) -> dict[str, Tensor]:
@@ -50,7 +50,7 @@ class FeatureCache:
             return load(path.read_bytes())
         except FileNotFoundError, SafetensorError:
             entry = self._compute(picture, exact)
-        self._room.store(path, save(entry))
+        self.room.store(path, save(entry))
         return entry
 
     def _compute(self, picture: np.ndarray, exact: bool) -> dict[str, Tensor]:

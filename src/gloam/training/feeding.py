@@ -35,7 +35,7 @@ class Feeder:
         self._frozen = model.backbone.record.transformer and not recipe.trunk_rate
         # A ResNet's frozen part is cheap, and an accelerator outruns the disk.
         pays = self._frozen and recipe.cache_features and model.device.type == "cpu"
-        self._room = room = CacheRoom(team.size) if pays else None
+        room = CacheRoom(team.size) if pays else None
         self._cache, self._teachers_cache = (
             FeatureCache(one, recipe.mixed_precision, room)
             if room and one and one.backbone.record.transformer
@@ -45,7 +45,7 @@ class Feeder:
 
     def prepare(self, train: Dataset, val: Dataset, then: float = 0) -> None:
         """Fills the cache before the first epoch, which keeps the estimate of the time left true."""
-        if (cache := self._cache) is None or self._room is None:
+        if (cache := self._cache) is None:
             return
         log.info("Backbone features are cached in %s", cache.folder)
         # Tiles are too many to compute in advance: each is cached when it is first drawn.
@@ -63,7 +63,7 @@ class Feeder:
                 cache.fill(picture := view.picture(pixels, self._model.config), exact)
                 if self._teachers_cache and not exact:
                     self._teachers_cache.fill(picture, exact)
-            if self._room.full:
+            if cache.room.full:
                 break
 
     def batches(self, plan: Sequence[Sequence[View]]) -> Iterator[list[Part]]:
