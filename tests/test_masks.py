@@ -71,6 +71,16 @@ def test_sam_can_be_held_to_a_few_images_and_given_masks_stay(tmp_path, prompts,
     assert len(prompts) == 3
 
 
+@pytest.mark.parametrize("lacking", range(4))
+def test_images_whose_masks_are_given_use_up_none_of_the_few(tmp_path, prompts, lacking):
+    content = coco_content(4)
+    for number, given in enumerate(content["annotations"]):
+        if number != 2 * lacking:
+            given["segmentation"] = rectangle(5, 10, 3, 3)
+    labelling.with_masks(open_dataset(save_coco(tmp_path / "a.json", content)), "auto", CPU, most_images=1)
+    assert prompts == [[(5, 10, 35, 50)]]
+
+
 def test_a_damaged_cache_entry_is_made_again(tmp_path, prompts):
     dataset = open_dataset(save_coco(tmp_path / "labels.json", coco_content(1)))
     labelling.with_masks(dataset, "auto", CPU)

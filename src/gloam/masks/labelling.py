@@ -37,7 +37,10 @@ def with_masks(
     SAM sees `most_images`, chosen by their content so that any run finds the same ones in the cache.
     `then` is as in `progress`.
     """
-    shown = set(sorted({sample.digest for sample in dataset.samples})[:most_images])
+    shown = None
+    if most_images is not None:
+        lacking = {one.digest for one in dataset.samples if any(_lacks_mask(one, source))}
+        shown = set(sorted(lacking)[:most_images])
     with memory_explained(device, "Close other programs, or train with --masks box, which needs no SAM."):
         own, tally = _masked_instances(
             progress(team.share(dataset.samples), "Masks", then=then), source, device, shown
@@ -50,8 +53,13 @@ def with_masks(
     )
 
 
+def _lacks_mask(sample: Sample, source: MaskSource) -> list[bool]:
+    """For each of its instances."""
+    return [not (one.ignored or (source == "auto" and sample.mask_of(one))) for one in sample.instances]
+
+
 def _masked_instances(
-    samples: Iterable[Sample], source: MaskSource, device: torch.device, shown: Container[str]
+    samples: Iterable[Sample], source: MaskSource, device: torch.device, shown: Container[str] | None
 ) -> tuple[list[tuple[Instance, ...]], Counter[str]]:
     """Each sample's objects, and how many masks came from where."""
     segmenter, cache, pixels = Segmenter(device), MaskCache(REPOSITORY), PixelSource()
@@ -60,16 +68,16 @@ def _masked_instances(
     for sample in samples:
         instances = list(sample.instances)
         wanted: dict[int, Box] = {}
-        for index, instance in enumerate(instances):
+        for index, (instance, lacks) in enumerate(zip(instances, _lacks_mask(sample, source), strict=True)):
             if instance.ignored:
                 continue
-            if source == "auto" and sample.mask_of(instance):
+            if not lacks:
                 tally["given in the labels"] += 1
                 continue
             instances[index] = _masked(instance, None)
             if source != "none" and (box := sample.visible_box(instance)):
                 wanted[index] = box
-        asks_sam = source != "box" and sample.digest in shown
+        asks_sam = source != "box" and (shown is None or sample.digest in shown)
         guesses = _guesses(sample, wanted, segmenter, cache, pixels) if asks_sam else {}
         for index, box in wanted.items():
             if source == "box":
