@@ -39,7 +39,16 @@ def study(data, out, images=None, val_images=None, seeds=3, config=None, **optio
         for arm, (masks, semantic) in ARMS.items():
             settings = changes | {"model": changes.get("model", {}) | {"semantic_branch": semantic}}
             folder = out / f"{arm}-{seed}"
-            gloam.train(labels, out=folder, masks=masks, config=settings, seed=seed, resume=True, **options)
+            gloam.train(
+                labels,
+                out=folder,
+                init="none",
+                masks=masks,
+                config=settings,
+                seed=seed,
+                resume=True,
+                **options,
+            )
             scores[arm].append(json.loads((folder / "log.jsonl").read_text().splitlines()[-1])["val"])
     return scores
 

@@ -1,6 +1,6 @@
 """Makes a run's model one of the packaged ones.
 
-python -m tools.package_model NAME RUN
+python -m tools.package_model NAME RUN [--size PX]
 """
 
 import argparse
@@ -15,8 +15,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=gloam.models())
     parser.add_argument("run")
+    parser.add_argument("--size", type=int, help="to work at, if not the one that it was trained at")
     arguments = parser.parse_args()
     record, (model, notes, _) = gloam.models()[arguments.name], load_model(arguments.run)
+    model.config = model.config.at_size(arguments.size)
     save_thin_model(
         model, record.file, notes | {"terms": [record.terms]}, _TRUNK_STEPS[model.config.backbone]
     )

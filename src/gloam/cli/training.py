@@ -58,7 +58,7 @@ def train(
         MaskSource, typer.Option(help="auto keeps the given masks and makes the rest with SAM 2.1.")
     ] = "auto",
     init: Annotated[
-        str | None, typer.Option(help="Fine-tune this model, or one from 'gloam models', under its terms.")
+        str | None, typer.Option(help="The model to start from, under its terms, or 'none'. Usually coco.")
     ] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of changes to the preset.")] = None,
     tile: Tile = None,

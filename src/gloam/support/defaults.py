@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from gloam.support.errors import GloamError
 
 DEFAULT_MODEL = "default"
+START_MODEL, NO_START = "coco", "none"  # as --init
 SCORE = 0.3
 LEAST_SIZE, MOST_SIZE = 32, 2048  # of --size
 LEAST_TILE = 64

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
@@ -19,6 +20,11 @@ from gloam.training.suiting import suited
 Changes = dict[str, dict[str, Any]]  # table -> setting -> value
 
 _HANDED = re.compile(r"(turn|keep|go|no)?(left|right)(turn)?", re.IGNORECASE)
+# The settings that a model's weights were trained for, and that fine-tuning cannot change.
+_BUILT_IN = {
+    *("backbone", "windowed", "bgr", "pixel_mean", "pixel_std", "anchor_ratios"),
+    *("channels", "box_channels", "mask_channels", "mask_convs", "semantic_convs"),
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,19 @@ class Choices:
     masks: MaskSource
     tile: Tile
     size: int | None = None
+
+    @cached_property
+    def _changes(self) -> Changes:
+        if isinstance(self.config, dict):
+            return self.config
+        return read_changes(Path(self.config)) if self.config else {}
+
+    def fit_usual_start(self) -> bool:
+        """Whether they leave its architecture as it is."""
+        changed = self._changes.get("model")
+        return self.preset in (None, "fast") and not (
+            isinstance(changed, dict) and changed.keys() & _BUILT_IN
+        )
 
     def plan(
         self,
@@ -49,13 +68,7 @@ class Choices:
         plan = named_preset(name)
         if init is not None:  # the preset then gives only the way to train
             plan = replace(plan, model=init, recipe=plan.recipe.for_fine_tuning())
-        changes = (
-            self.config
-            if isinstance(self.config, dict)
-            else read_changes(Path(self.config))
-            if self.config
-            else {}
-        )
+        changes = self._changes
         if init is not None and name == "fast" and samples and not resumed:
             plan = self._suited(plan, samples, changes)
         handed = [one for one in classes if any(map(_HANDED.fullmatch, words(one)))]

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 from gloam.data.leaks import SeenImages
 from gloam.model.htc import HTC
+from gloam.support.console import log
+from gloam.support.defaults import NO_START, START_MODEL
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike, short_path
 from gloam.weights.locating import transformers_model
 from gloam.weights.model_file import load_model, weights_digest
-from gloam.weights.packaged import packaged
+from gloam.weights.packaged import models, packaged
 
 
 class Parent(NamedTuple):
@@ -27,6 +29,13 @@ class Parent(NamedTuple):
         model, notes, _ = load_model(source)
         name = known.name if (known := packaged(source)) else short_path(source)
         return cls(model, name, weights_digest(model), notes)
+
+    @classmethod
+    def usual(cls) -> Parent:
+        """By its file, since a run of the user's may have its name."""
+        log.info("Starting from the packaged '%s' model. --init %s starts without it", START_MODEL, NO_START)
+        model, notes, _ = load_model(models()[START_MODEL].file)
+        return cls(model, START_MODEL, weights_digest(model), notes)
 
 
 def met_by(*parents: Parent | None) -> SeenImages:

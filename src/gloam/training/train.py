@@ -19,7 +19,7 @@ from gloam.evaluation.brightness import with_brightness
 from gloam.evaluation.scores import Metrics
 from gloam.masks.labelling import with_masks
 from gloam.support.console import log, some_of
-from gloam.support.defaults import MaskSource, Tile
+from gloam.support.defaults import NO_START, MaskSource, Tile
 from gloam.support.devices import choose_device
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike
@@ -35,8 +35,6 @@ from gloam.training.optimizer import Optimizer
 from gloam.training.run_folder import Progress, RunFolder, open_run
 from gloam.training.start import check_teacher, first_model, grouped
 from gloam.training.suiting import trainable, with_rare_repeated
-
-NO_START = "none"  # as --init
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,6 @@ def train(
     if not paths:
         raise GloamError("The list of data sets is empty. Give one or more.")
     start, tutor = Parent.of(None if init == NO_START else init), Parent.of(teacher)
-    source, guide, met = start and start.model, tutor and tutor.model, met_by(start, tutor)
     with orderly_termination(), joined(choose_device(device)) as (team, where), ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[where] if where.type == "cuda" else []))
         folder = stack.enter_context(open_run(out, resume)) if team.leads else None
@@ -94,6 +91,10 @@ def train(
         names = joined_classes(sets, classes)
         sets = under_classes(sets, names, weights)
         choices = Choices(preset, config, epochs, masks, tile, size)
+        began_trained = stored_settings is None or stored_settings["init"] is not None
+        if init is None and teacher is None and began_trained and choices.fit_usual_start():
+            start = Parent.usual()
+        source, guide, met = start and start.model, tutor and tutor.model, met_by(start, tutor)
         plan, options = choices.plan(
             source.config if source else None, stored_settings, names, trainable(sets)
         )

@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from safetensors import safe_open
 
-from gloam.support.defaults import DEFAULT_MODEL, HEADER_KEY, MODEL_NAME, XML_NAME
+from gloam.support.defaults import DEFAULT_MODEL, HEADER_KEY, MODEL_NAME, START_MODEL, XML_NAME
 from gloam.support.files import PathLike, read_json
 
 SCORES_FILE = Path(__file__).with_name("scores.json")  # written by tools/score_models.py
@@ -55,6 +55,14 @@ _MODELS = (
         purpose="Objects in the dark",
         data="ExDark",
         terms="For non-commercial research only, as ExDark is",
+        backbone="facebook/dinov2-small",
+        download_bytes=88_249_960,
+    ),
+    PackagedModel(
+        name=START_MODEL,
+        purpose="Where training starts: COCO's 80 classes, free of ExDark's and DAWN's terms",
+        data="2,179 pictures of COCO",
+        terms="COCO's: its labels are under CC BY 4.0, and each picture has a licence of its own",
         backbone="facebook/dinov2-small",
         download_bytes=88_249_960,
     ),
