@@ -26,16 +26,18 @@ class Parent(NamedTuple):
             return None
         if transformers_model(source) is not None:
             raise GloamError(f"{source} can only be tested. To start from or to teach, name a gloam model.")
-        model, notes, _ = load_model(source)
-        name = known.name if (known := packaged(source)) else short_path(source)
-        return cls(model, name, weights_digest(model), notes)
+        return cls._loaded(source, known.name if (known := packaged(source)) else short_path(source))
 
     @classmethod
     def usual(cls) -> Parent:
         """By its file, since a run of the user's may have its name."""
         log.info("Starting from the packaged '%s' model. --init %s starts without it", START_MODEL, NO_START)
-        model, notes, _ = load_model(models()[START_MODEL].file)
-        return cls(model, START_MODEL, weights_digest(model), notes)
+        return cls._loaded(models()[START_MODEL].file, START_MODEL)
+
+    @classmethod
+    def _loaded(cls, source: PathLike, name: str) -> Parent:
+        model, notes, _ = load_model(source)
+        return cls(model, name, weights_digest(model), notes)
 
 
 def met_by(*parents: Parent | None) -> SeenImages:
