@@ -91,7 +91,7 @@ def train(
         names = joined_classes(sets, classes)
         sets = under_classes(sets, names, weights)
         choices = Choices(preset, config, epochs, masks, tile, size)
-        began_trained = stored_settings is None or stored_settings["init"] is not None
+        began_trained = stored_settings is None or stored_settings.get("init") is not None
         if init is None and teacher is None and began_trained and choices.fit_usual_start():
             start = Parent.usual()
         source, guide, met = start and start.model, tutor and tutor.model, met_by(start, tutor)
