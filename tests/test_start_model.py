@@ -1,11 +1,14 @@
 import json
 
 import pytest
+import torch
 
 import gloam
 from gloam.data.formats import open_dataset
-from gloam.weights.model_file import load_model
-from tests.support import real_data, save_coco
+from gloam.weights.model_file import load_model, save_model
+from gloam.weights.packaged import PackagedModel
+from tests.support import real_data, save_coco, small_model
+from tests.test_training import interrupt_at
 
 BRIEF = {"model": {"short_side": 64}, "recipe": {"least_epoch_images": 1}}
 
@@ -44,6 +47,31 @@ def test_a_run_that_began_from_nothing_resumes_as_it_began(briefly):
     run = briefly(out="run", init="none")
     assert briefly(out="run", resume=True) == run
     assert json.loads((run.folder / "settings.json").read_text())["init"] is None
+
+
+@pytest.mark.parametrize("noted", [True, False])
+def test_a_run_resumes_after_its_packaged_start_got_new_weights(briefly, tmp_path, monkeypatch, noted):
+    def release(model):
+        save_model(model, tmp_path / "packaged", {"terms": ["Not for sale"]})
+
+    monkeypatch.setattr(PackagedModel, "file", tmp_path / "packaged")
+    release(small_model(("cat", "dog")))
+    options = {"init": "default", "epochs": 2}
+    unbroken = briefly(out="unbroken", **options)
+    interrupt_at(monkeypatch, 1)
+    with pytest.raises(KeyboardInterrupt):
+        briefly(out="run", **options)
+    if not noted:  # as 0.2.0 saved it
+        model, saved, extras = load_model("run/last.safetensors")
+        del saved["started_from"], saved["terms"]
+        save_model(model, tmp_path / "run/last.safetensors", saved, extras)
+    release(small_model(("dog", "cat", "truck"), class_groups=(0, 1, 1), anchor_scales=(2.0, 3.0, 6.0)))
+
+    with pytest.raises(gloam.GloamError, match="init was"):
+        briefly(out="run", epochs=2, resume=True)
+    resumed, wanted = load_model(briefly(out="run", resume=True, **options)), load_model(unbroken)
+    torch.testing.assert_close(resumed.model.state_dict(), wanted.model.state_dict())
+    assert all(resumed.notes[key] == wanted.notes[key] for key in ("started_from", "terms", "trained_on"))
 
 
 def test_it_has_seen_only_the_train_split_of_coco():

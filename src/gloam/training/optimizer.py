@@ -147,7 +147,7 @@ def _thawed(model: HTC, recipe: Recipe) -> dict[Tensor, float]:
     """Frees the trunk if the recipe says so, and returns its weights' shares of the learning rate."""
     if not recipe.trunk_rate:
         return {}
-    sizes = model.backbone.step_sizes(recipe.trunk_decay)
+    sizes = model.backbone.step_sizes(recipe.trunk_decay, recipe.trunk_blocks)
     # To the nearest third of an octave, since each distinct rate costs the optimiser a call.
     return {
         weight.requires_grad_(): recipe.trunk_rate * 2 ** (round(3 * math.log2(size)) / 3)

@@ -31,6 +31,7 @@ class Recipe:
     clip_gradients: PositiveFloat | None = None
     trunk_rate: NonNegativeFloat = 0.0  # of DINOv2's last block, as a share of the heads'; 0 keeps it frozen
     trunk_decay: Fraction = 0.85  # each block's rate, as a share of the next one's
+    trunk_blocks: PositiveInt | None = None  # only so many last blocks thaw, which shortens a step
     mixed_precision: bool = True  # 16 bits where the device multiplies them, and INT8 for cached features
     flip: Fraction = 0.5
     second_scale: Annotated[float, Field(ge=0.25, le=2)] = 1.0  # of half the pictures shown

@@ -32,7 +32,7 @@ from gloam.support.files import (
 )
 from gloam.support.interrupts import STOPS
 from gloam.support.wording import differences
-from gloam.weights.model_file import load_model, save_model
+from gloam.weights.model_file import StoredModel, load_model, save_model
 
 FORMAT_VERSION = 1
 _SPLIT = "split.json"
@@ -129,10 +129,12 @@ class RunFolder:
             self._save_history(progress)
         return model, progress, extras
 
+    def last_saved(self) -> StoredModel | None:
+        return load_model(file) if (file := self.path / _STATE).exists() else None
+
     def seen_images(self) -> SeenImages:
         """The split in the run's saved state, if it has one."""
-        file = self.path / _STATE
-        return SeenImages.from_notes(load_model(file)[1] if file.exists() else {})
+        return SeenImages.from_notes(saved.notes if (saved := self.last_saved()) else {})
 
     def save_state(
         self, model: HTC, progress: Progress, optimizer: Mapping[str, Tensor], notes: Mapping[str, Any]

@@ -91,9 +91,11 @@ def train(
         names = joined_classes(sets, classes)
         sets = under_classes(sets, names, weights)
         choices = Choices(preset, config, epochs, masks, tile, size)
-        began_trained = stored_settings is None or stored_settings.get("init") is not None
-        if init is None and teacher is None and began_trained and choices.fit_usual_start():
+        begun = (stored_settings or {}).get("init")
+        if init is None and teacher is None and (begun or not stored_settings) and choices.fit_usual_start():
             start = Parent.usual()
+        if start and start.is_packaged and begun not in (None, start.digest):
+            start = start.as_run_began(begun, team.from_leader(lambda: folder and folder.last_saved()))
         source, guide, met = start and start.model, tutor and tutor.model, met_by(start, tutor)
         plan, options = choices.plan(
             source.config if source else None, stored_settings, names, trainable(sets)

@@ -43,7 +43,7 @@ class Backbone(nn.Module):
         """(B, 3, H, W) -> (B, C, H / frozen_stride, W / frozen_stride)"""
         raise NotImplementedError
 
-    def step_sizes(self, decay: float) -> dict[Tensor, float]:
+    def step_sizes(self, decay: float, blocks: int | None) -> dict[Tensor, float]:
         """The frozen weights that a recipe may thaw, each with its share of the rate."""
         return {}
 

@@ -44,8 +44,8 @@ class DinoBackbone(Backbone):
     def trunk_state(self, published: dict[str, Tensor]) -> dict[str, Tensor]:
         return from_published(published)
 
-    def step_sizes(self, decay: float) -> dict[Tensor, float]:
-        return self.trunk.step_sizes(decay)
+    def step_sizes(self, decay: float, blocks: int | None) -> dict[Tensor, float]:
+        return self.trunk.step_sizes(decay, blocks)
 
     def repeated_blocks(self) -> list[nn.Module]:
         return list(self.trunk.blocks)

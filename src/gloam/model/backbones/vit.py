@@ -62,14 +62,15 @@ class VisionTransformer(nn.Module):
         grid = torch.cat(outputs, 2).reshape(batch, count, count, down, across, -1)
         return grid.transpose(2, 3).reshape(batch, rows, columns, -1).permute(0, 3, 1, 2)
 
-    def step_sizes(self, decay: float) -> dict[Tensor, float]:
+    def step_sizes(self, decay: float, blocks: int | None) -> dict[Tensor, float]:
         """The weights that fine-tuning changes, each with its share of the last block's rate.
 
         Each block gets `decay` times the next one's. Adam's steps do not grow with a weight, so the layers
         that hold a layer scale, which runs from 0.1 to 10, get theirs in proportion.
+        `blocks` leaves out all but that many last ones.
         """
-        sizes: dict[Tensor, float] = dict.fromkeys(self.patches.parameters(), decay**_DEPTH)
-        for number, block in enumerate(self.blocks, 1):
+        sizes: dict[Tensor, float] = dict.fromkeys(() if blocks else self.patches.parameters(), decay**_DEPTH)
+        for number, block in list(enumerate(self.blocks, 1))[-(blocks or _DEPTH) :]:
             for name, layer in block.named_children():
                 scale = layer.get_parameter("weight").detach().std() if name in ("mix", "fc2") else None
                 size = decay ** (_DEPTH - number) * (1 if scale is None else float(scale) / _USUAL_SPREAD)
