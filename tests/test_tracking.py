@@ -13,6 +13,7 @@ from gloam import Detections, GloamError
 from gloam.pipeline.counting import Census
 from gloam.pipeline.filters import one_box_each
 from gloam.pipeline.regions import Regions
+from gloam.pipeline.tracking import Tracker
 from tests.blocks import block_detector, scene, traffic
 from tests.support import save_image, save_video
 
@@ -66,6 +67,13 @@ def test_a_track_outlasts_doubt_gaps_and_a_wrong_class_but_a_flicker_starts_none
     found = [*block_detector().stream(map(frame, range(30)), track=True)]
     assert [one.track_ids.tolist() for one in found] == 15 * [[1]] + 7 * [[]] + 8 * [[1]]
     assert {name for one in found[2:] for name in one.names} == {"Car"}
+
+
+@pytest.mark.parametrize(("labels", "tracks"), [((0, 0), [1]), ((0, 1), [1, 2])])
+def test_a_second_box_on_an_object_starts_no_track_but_a_rider_does(labels, tracks):
+    tracker, boxes = Tracker(np.full(2, 0.3)), np.float32([[40, 10, 70, 90], [40, 10, 70, 55]])
+    found = Detections(boxes, np.float32([0.9, 0.8]), np.array(labels), ("a", "b"), 160, 96)
+    assert [tracker.follow(found, scene()).track_ids.tolist() for _ in range(9)] == 9 * [tracks]
 
 
 def test_a_track_has_its_last_class_in_every_table():

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from gloam.detections import Detections
+from gloam.detectors.overlaps import survivors
 
 PATIENCE = 90  # pictures for which an unseen object may still come back
 WEAKEST = 0.1  # a box below the user's threshold starts no track, but it can carry one on
@@ -14,6 +15,7 @@ _STRONG, _STARTS, _SURE = 0.3, 0.5, 0.7  # on a scale where the user's threshold
 _EVIDENCE = 1.5  # the sum of its boxes' strengths over _STRONG, from which a track is reported
 _MATCH, _WEAK_MATCH, _LOOKALIKE_MATCH = 0.7, 0.5, 0.9  # 1 - the least IoU
 _LOOKALIKE = 0.15  # the greatest cosine distance between two boxes' colours
+_TWIN = 0.4  # the IoU from which a weaker box of the same class would start a second track on one object
 _MARGIN = 0.2  # of a box's size, added on each side so that quick objects still overlap
 _LEVELS = 6  # of each colour channel
 
@@ -41,6 +43,7 @@ class Tracker:
     def follow(self, found: Detections, pixels: np.ndarray) -> Detections:
         """Of the next picture's boxes down to `WEAKEST`, those that belong to a track."""
         self._pictures += 1
+        found = found[survivors(found.boxes, _TWIN, found.labels)]
         sizes = np.maximum(found.boxes[:, 2:] - found.boxes[:, :2], 1)
         widened = np.c_[found.boxes[:, :2] - _MARGIN * sizes, (1 + 2 * _MARGIN) * sizes].tolist()
         strengths = [
