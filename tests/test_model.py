@@ -13,7 +13,7 @@ from gloam.model.backbones.vit import VisionTransformer, from_published
 from gloam.model.ops.shapes import fixed_shapes
 from gloam.model.structures import Candidates, to_device
 from gloam.support.devices import precision
-from gloam.support.hub import checked_weights
+from gloam.support.hub import checked_weights, pretrained_file
 from gloam.training.batches import collate
 from gloam.training.examples import Example, Mask
 from gloam.training.presets import PRESETS
@@ -161,7 +161,11 @@ def test_dinov2_equals_transformers():
     from transformers import Dinov2Model
 
     published = BACKBONES["dinov2-small"].weights
-    theirs = Dinov2Model.from_pretrained(published.repository, revision=published.commit).eval()
+    folder, _ = (
+        pretrained_file(published.repository, name, published.commit).parent
+        for name in ("config.json", "model.safetensors")
+    )
+    theirs = Dinov2Model.from_pretrained(folder).eval()
     ours = VisionTransformer(384, taps=(5, 12))
     ours.load_state_dict(from_published(load_file(checked_weights(published)[0])))
     images = torch.randn(1, 3, 70, 98, generator=torch.Generator().manual_seed(0))

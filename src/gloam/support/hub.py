@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from safetensors import SafetensorError, safe_open
@@ -14,6 +15,7 @@ from gloam.support.errors import GloamError
 from gloam.support.files import sha256
 
 _WEIGHTS = "model.safetensors"
+_LONGEST_WAIT = 24 * 3600  # seconds
 
 
 class Published(NamedTuple):
@@ -22,6 +24,16 @@ class Published(NamedTuple):
     repository: str
     commit: str = "main"
     sha256: str | None = None
+
+
+def hub_client() -> ModuleType:
+    """Its HTTP library overflows on a wait of over 24 days, which is how people set "no limit"."""
+    import huggingface_hub
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
+    constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, _LONGEST_WAIT)
+    return huggingface_hub
 
 
 def pretrained_file(repository: str, name: str = _WEIGHTS, commit: str = "main") -> Path:
@@ -79,11 +91,9 @@ def _cached(repository: str, name: str, commit: str) -> Path | None:
 
 
 def _fetched(repository: str, name: str, commit: str, again: bool = False) -> Path:
-    from huggingface_hub import hf_hub_download
-
     log.info("Downloading %s of %s", name, repository)
     try:
-        return Path(hf_hub_download(repository, name, revision=commit, force_download=again))
+        return Path(hub_client().hf_hub_download(repository, name, revision=commit, force_download=again))
     except Exception as error:  # the hub client lets its HTTP library's own errors through
         raise GloamError(
             f"Cannot download {name} from https://huggingface.co/{repository} ({type(error).__name__}). "

@@ -12,6 +12,7 @@ from gloam.detectors.foreign.common import cause
 from gloam.support.console import log, some_of
 from gloam.support.errors import GloamError
 from gloam.support.files import read_json
+from gloam.support.hub import hub_client
 from gloam.weights.locating import CONFIG_NAME, HUB_PREFIX
 
 _SETTINGS = (CONFIG_NAME, "preprocessor_config.json", "processor_config.json")
@@ -76,11 +77,10 @@ def _downloaded(repository: str) -> Path:
 
 
 def _download(repository: str, patterns: Sequence[str]) -> Path:
-    from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HFValidationError
 
     try:
-        return Path(snapshot_download(repository, allow_patterns=list(patterns)))
+        return Path(hub_client().snapshot_download(repository, allow_patterns=list(patterns)))
     except HFValidationError as error:
         raise GloamError(
             f"{HUB_PREFIX}{repository} names neither a folder nor a repository. Write it as {_EXAMPLE}."
