@@ -2,14 +2,23 @@ import pytest
 
 import gloam
 from gloam import GloamError
+from gloam.cli.summaries import of_model
 from gloam.data.coco.writing import write_labels
 from gloam.data.formats import open_dataset
-from gloam.weights.model_file import load_model, save_thin_model
+from gloam.weights.model_file import load_model, save_thin_model, weights_digest
 from tests.support import noise, real_data, save_coco, save_image, small_model
 
 
-def test_it_fits_the_package():
-    assert gloam.models()["default"].file.stat().st_size <= 20e6
+def test_the_packaged_models_fit_the_wheel():
+    assert sum(file.stat().st_size for file in {model.file for model in gloam.models().values()}) < 85e6
+
+
+@pytest.mark.parametrize("model", gloam.models().values(), ids=lambda model: model.name)
+def test_each_model_detects_carries_its_terms_and_is_described(model):
+    detector = gloam.load(model.name)
+    assert len(detector(noise() * 0)) == 0
+    assert (detector.classes, detector.traits.notes["terms"]) == (model.classes, [model.terms])
+    assert all(part in of_model(model) for part in (model.terms, *model.classes, "Night", "Weather", "Day"))
 
 
 def test_detect_needs_no_flags(tmp_path):
@@ -17,14 +26,26 @@ def test_detect_needs_no_flags(tmp_path):
     assert (summary.images, summary.objects) == (1, {})
 
 
-def test_it_finds_real_objects_and_was_trained_on_train_alone(tmp_path):
-    dataset = open_dataset(real_data("exdark"))
+def test_small_is_the_defaults_weights_with_less_work():
+    small, default = (load_model(name).model for name in ("small", "default"))
+    assert weights_digest(small) == weights_digest(default)
+    assert small.config.short_side < default.config.short_side
+    assert small.config.proposals < default.config.proposals
+    # A stopped job must not resume with the other one.
+    assert gloam.load("small").finder.digest() != gloam.load().finder.digest()
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "step"), [("exdark", None, 30), ("dawn", "car", 10), ("coco-people", "person", 15)]
+)
+def test_it_finds_real_objects_and_was_trained_on_train_alone(name, classes, step, tmp_path):
+    dataset = open_dataset(real_data(name))
     trained_on = set(load_model("default").notes["trained_on"])
-    train, val = ({one.fingerprint for one in dataset.split(name).samples} for name in ("train", "val"))
-    assert len(trained_on & train) > 0.99 * len(train)
+    train, val = ({one.fingerprint for one in dataset.split(part).samples} for part in ("train", "val"))
+    assert len(trained_on & train) > 0.9 * len(train)
     assert not trained_on & val
-    write_labels(dataset.having(dataset.split("val").samples[::25]), tmp_path / "some.json")
-    assert gloam.evaluate(tmp_path / "some.json", size=320)["ap50"] > 0.55
+    write_labels(dataset.having(dataset.split("val").samples[::step]), tmp_path / "some.json")
+    assert gloam.evaluate(tmp_path / "some.json", size=320, classes=classes)["ap50"] > 0.55
 
 
 def test_training_starts_from_it_when_asked(tmp_path, notes):

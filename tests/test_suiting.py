@@ -96,7 +96,3 @@ def test_terms_pass_down_and_false_alarms_are_mined(train, notes):
     card = of_own_model("mine", gloam.load(train(out="grandchild", init=child, config="crops.toml")).traits)
     assert "Not for sale" in card
     assert "child/model.safetensors" in card
-
-
-def test_the_first_default_models_file_carries_its_terms():
-    assert "non-commercial" in load_model("default").notes["terms"][0]

@@ -84,7 +84,12 @@ class HtcFinder:
 
     def digest(self) -> str:
         resized = self.config.short_side != self.engine.config.short_side
-        return self.engine.digest() + f" at {self.config.short_side} px" * resized
+        variant = self.traits.notes.get("variant", "")  # which shares its weights with another model
+        return (
+            self.engine.digest()
+            + f" as {variant}" * bool(variant)
+            + f" at {self.config.short_side} px" * resized
+        )
 
     def _detections(self, found: Predictions, row: int, picture: Fitted) -> Detections:
         valid = found.valid[row]

@@ -30,7 +30,7 @@ class Traits:
     device: str = "cpu"
     precision: str = "float32"
     batch: int = 1  # the most pictures that are worth handing over at once
-    effort: float = 1.0  # a picture's cost beside the default model's on a CPU; a guess, and not a timing
+    effort: float = 1.0  # a picture's cost beside the fast preset's on a CPU; a guess, and not a timing
     notes: Mapping[str, Any] = field(default_factory=dict)  # how it was made
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,6 +82,9 @@ def load_model(source: PathLike | None, remedy: str | None = None) -> StoredMode
         # It would not fail, but only find less or nothing. A sum is the quickest way to look.
         if not all(tensor.sum(dtype=torch.float32).isfinite() for tensor in tensors.values()):
             raise ValueError("a weight is not finite")
+        if known and known.settings:
+            config = replace(header.config, **known.settings)
+            header = header._replace(config=config, notes={**header.notes, "variant": known.name})
         model = blank_model(header.config, header.classes)
         if header.trunk_sha256:
             trunk, _ = published_trunk(model.backbone, header.trunk_sha256)

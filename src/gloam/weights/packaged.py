@@ -1,9 +1,10 @@
 """The models that come with gloam. Listing them needs no PyTorch."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from safetensors import safe_open
 
@@ -31,12 +32,14 @@ class PackagedModel:
     purpose: str
     data: str
     terms: str
-    backbone: str  # on the Hugging Face hub; fetched on first use
-    download_bytes: int
+    backbone: str = "facebook/dinov2-small"  # on the Hugging Face hub; fetched on first use
+    download_bytes: int = 88_249_960
+    weights_of: str | None = None  # the model whose file it shares
+    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)  # in place of that file's
 
     @property
     def file(self) -> Path:
-        return Path(__file__).with_name(f"{self.name}.safetensors")
+        return Path(__file__).with_name(f"{self.weights_of or self.name}.safetensors")
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -49,22 +52,26 @@ class PackagedModel:
         return read_json(SCORES_FILE)[self.name]
 
 
+_DEFAULT = PackagedModel(
+    name=DEFAULT_MODEL,
+    purpose="People, vehicles and more: by night, in bad weather and by day",
+    data="ExDark, DAWN and part of COCO",
+    terms="For non-commercial research only, as ExDark is",
+)
 _MODELS = (
-    PackagedModel(
-        name=DEFAULT_MODEL,
-        purpose="Objects in the dark",
-        data="ExDark",
-        terms="For non-commercial research only, as ExDark is",
-        backbone="facebook/dinov2-small",
-        download_bytes=88_249_960,
+    _DEFAULT,
+    replace(
+        _DEFAULT,
+        name="small",
+        purpose="For cameras on a CPU: the default's weights on smaller pictures",
+        weights_of=DEFAULT_MODEL,
+        settings={"short_side": 256, "long_side": 427, "proposals": 60},
     ),
     PackagedModel(
         name=START_MODEL,
         purpose="Where training starts: COCO's 80 classes, free of ExDark's and DAWN's terms",
         data="2,179 pictures of COCO",
         terms="COCO's: its labels are under CC BY 4.0, and each picture has a licence of its own",
-        backbone="facebook/dinov2-small",
-        download_bytes=88_249_960,
     ),
 )
 
