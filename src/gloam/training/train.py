@@ -95,7 +95,8 @@ def train(
         if init is None and teacher is None and (begun or not stored_settings) and choices.fit_usual_start():
             start = Parent.usual()
         if start and start.is_packaged and begun not in (None, start.digest):
-            start = start.as_run_began(begun, team.from_leader(lambda: folder and folder.last_saved()))
+            saved = team.from_leader(lambda: folder.last_saved() if folder else None)
+            start = start.as_run_began(begun, saved)
         source, guide, met = start and start.model, tutor and tutor.model, met_by(start, tutor)
         plan, options = choices.plan(
             source.config if source else None, stored_settings, names, trainable(sets)
