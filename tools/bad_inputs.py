@@ -75,6 +75,11 @@ def _header(version=1, **config):
     return json.dumps({"format_version": version, "config": config, "classes": ["a"], "notes": {}})
 
 
+def _model_cut_short():
+    whole = gloam.models()["default"].file.read_bytes()
+    return _file("model.safetensors", whole[: len(whole) // 2])
+
+
 def _model_with_nan():
     tensors = load_file(gloam.models()["default"].file)
     next(iter(tensors.values())).fill_(torch.nan)
@@ -126,11 +131,7 @@ def cases(detector):
     aliases = _laughs(lambda new, old: f"a{new}: &a{new} [{f'*a{old}, ' * 10}]", "\n")
     huge = 10**6
     return [
-        (
-            "A model file cut short",
-            lambda: _file("model.safetensors", gloam.models()["default"].file.read_bytes()[:9_000_000]),
-            load,
-        ),
+        ("A model file cut short", _model_cut_short, load),
         ("Another program's safetensors", lambda: _model(None), load),
         ("A pickle as a model", lambda: _file("model.pt", pickle.dumps(_Command())), load),
         ("A model from a later release", lambda: _model(_header(version=99)), load),
