@@ -10,6 +10,7 @@ from tests.support import noise, real_data, save_coco, save_image, small_model
 
 
 def test_the_packaged_models_fit_the_wheel():
+    assert gloam.models()["default"].file.stat().st_size <= 20e6
     assert sum(file.stat().st_size for file in {model.file for model in gloam.models().values()}) < 85e6
 
 
@@ -36,13 +37,14 @@ def test_small_is_the_defaults_weights_with_less_work():
 
 
 @pytest.mark.parametrize(
-    ("name", "classes", "step"), [("exdark", None, 30), ("dawn", "car", 10), ("coco-people", "person", 15)]
+    ("name", "classes", "step", "share"),  # many of DAWN's train pictures are copies of its val ones
+    [("exdark", None, 25, 0.99), ("dawn", "car", 10, 0.9), ("coco-people", "person", 15, 0.99)],
 )
-def test_it_finds_real_objects_and_was_trained_on_train_alone(name, classes, step, tmp_path):
+def test_it_finds_real_objects_and_was_trained_on_train_alone(name, classes, step, share, tmp_path):
     dataset = open_dataset(real_data(name))
     trained_on = set(load_model("default").notes["trained_on"])
     train, val = ({one.fingerprint for one in dataset.split(part).samples} for part in ("train", "val"))
-    assert len(trained_on & train) > 0.9 * len(train)
+    assert len(trained_on & train) > share * len(train)
     assert not trained_on & val
     write_labels(dataset.having(dataset.split("val").samples[::step]), tmp_path / "some.json")
     assert gloam.evaluate(tmp_path / "some.json", size=320, classes=classes)["ap50"] > 0.55

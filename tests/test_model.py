@@ -161,13 +161,11 @@ def test_dinov2_equals_transformers():
     from transformers import Dinov2Model
 
     published = BACKBONES["dinov2-small"].weights
-    folder, _ = (
-        pretrained_file(published.repository, name, published.commit).parent
-        for name in ("config.json", "model.safetensors")
-    )
-    theirs = Dinov2Model.from_pretrained(folder).eval()
+    weights, _ = checked_weights(published)
+    settings = pretrained_file(published.repository, "config.json", published.commit)
+    theirs = Dinov2Model.from_pretrained(settings.parent).eval()
     ours = VisionTransformer(384, taps=(5, 12))
-    ours.load_state_dict(from_published(load_file(checked_weights(published)[0])))
+    ours.load_state_dict(from_published(load_file(weights)))
     images = torch.randn(1, 3, 70, 98, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         hidden = theirs(images, output_hidden_states=True)
