@@ -40,14 +40,15 @@ def test_small_is_the_defaults_weights_with_less_work():
     ("name", "classes", "step", "share"),  # many of DAWN's train pictures are copies of its val ones
     [("exdark", None, 25, 0.99), ("dawn", "car", 10, 0.9), ("coco-people", "person", 15, 0.99)],
 )
-def test_it_finds_real_objects_and_was_trained_on_train_alone(name, classes, step, share, tmp_path):
+@pytest.mark.parametrize("model", ["default", "large"])
+def test_it_finds_real_objects_and_was_trained_on_train_alone(model, name, classes, step, share, tmp_path):
     dataset = open_dataset(real_data(name))
-    trained_on = set(load_model("default").notes["trained_on"])
+    trained_on = set(load_model(model).notes["trained_on"])
     train, val = ({one.fingerprint for one in dataset.split(part).samples} for part in ("train", "val"))
     assert len(trained_on & train) > share * len(train)
     assert not trained_on & val
     write_labels(dataset.having(dataset.split("val").samples[::step]), tmp_path / "some.json")
-    assert gloam.evaluate(tmp_path / "some.json", size=320, classes=classes)["ap50"] > 0.55
+    assert gloam.evaluate(tmp_path / "some.json", model, size=320, classes=classes)["ap50"] > 0.55
 
 
 def test_training_starts_from_it_when_asked(tmp_path, notes):

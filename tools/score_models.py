@@ -1,11 +1,13 @@
 """Scores the packaged models by night, in bad weather and by day, on three val splits.
 
-python -m tools.score_models FOLDER [--models default large] [--sizes 288 800] [--record]
+python -m tools.score_models FOLDER [--models default large] [--sizes 288 800] [--precisions float32 int8]
+                             [--every N] [--record]
 
 FOLDER holds exdark, dawn and coco-people. --record keeps the scores for `gloam models`.
 """
 
 import argparse
+import itertools
 import logging
 from pathlib import Path
 
@@ -30,9 +32,10 @@ CONDITIONS = {
 }
 
 
-def score(detector, folder, condition):
+def score(detector, folder, condition, every):
     name, classes, title = CONDITIONS[condition]
     split, val = for_scoring(open_dataset(folder / name), "val", SeenImages.from_notes(detector.traits.notes))
+    val = val.having(val.samples[::every])
     pairs = shared_classes(detector.classes, val)
     pairs = {
         ours: theirs for ours, theirs in pairs.items() if val.classes[theirs] in (classes or val.classes)
@@ -51,25 +54,29 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", default=list(gloam.models()))
     parser.add_argument("--sizes", nargs="+", type=int, default=[None])
+    parser.add_argument("--precisions", nargs="+", default=["auto"])
+    parser.add_argument("--every", type=int, default=1, help="score only every Nth picture")
     parser.add_argument("--record", action="store_true")
     parser.add_argument("--device")
     arguments = parser.parse_args()
-    if arguments.record and (arguments.sizes != [None] or {*arguments.models} - gloam.models().keys()):
-        parser.error("--record is for packaged models at their own size")
+    as_shipped = (arguments.sizes, arguments.precisions, arguments.every) == ([None], ["auto"], 1)
+    if arguments.record and not (as_shipped and {*arguments.models} <= gloam.models().keys()):
+        parser.error("--record is for packaged models at their own size and precision, on all of val")
     log.setLevel(logging.WARNING)
     print("Box AP50:95 / AP50 on val, with 95% intervals\n")
-    print("| Model | Size |", " | ".join(map(str.capitalize, CONDITIONS)), "|\n" + "|---" * 5 + "|")
-    for name in arguments.models:
-        for size in arguments.sizes:
-            detector = gloam.load(name, size=size, device=arguments.device)
-            row = {condition: score(detector, arguments.folder, condition) for condition in CONDITIONS}
-            print(
-                f"| {name} | {detector.finder.config.short_side} |",
-                *(f"{cell(one)} |" for one in row.values()),
-                flush=True,
-            )
-            if arguments.record:
-                write_json(SCORES_FILE, read_json(SCORES_FILE) | {name: row}, indent=2)
+    print(
+        "| Model | Size | Precision |", " | ".join(map(str.capitalize, CONDITIONS)), "|\n" + "|---" * 6 + "|"
+    )
+    for name, size, precision in itertools.product(arguments.models, arguments.sizes, arguments.precisions):
+        detector = gloam.load(name, size=size, precision=precision, device=arguments.device)
+        row = {one: score(detector, arguments.folder, one, arguments.every) for one in CONDITIONS}
+        print(
+            f"| {name} | {detector.finder.config.short_side} | {detector.precision} |",
+            *(f"{cell(one)} |" for one in row.values()),
+            flush=True,
+        )
+        if arguments.record:
+            write_json(SCORES_FILE, read_json(SCORES_FILE) | {name: row}, indent=2)
 
 
 if __name__ == "__main__":

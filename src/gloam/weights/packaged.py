@@ -67,6 +67,13 @@ _MODELS = (
         weights_of=DEFAULT_MODEL,
         settings={"short_side": 256, "long_side": 427, "proposals": 60},
     ),
+    replace(
+        _DEFAULT,
+        name="large",
+        purpose="The most accurate, for files and for labelling: the default's classes, on a larger backbone",
+        backbone="facebook/dinov2-base",
+        download_bytes=346_345_912,
+    ),
     PackagedModel(
         name=START_MODEL,
         purpose="Where training starts: COCO's 80 classes, free of ExDark's and DAWN's terms",
