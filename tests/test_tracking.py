@@ -84,6 +84,21 @@ def test_a_track_has_its_last_class_in_every_table():
     assert {row["name"] for row in rows("out/detections.csv") + rows("out/tracks.csv")} == {"Car"}
 
 
+def test_what_an_object_crosses_before_its_track_is_reported_counts():
+    frames = [scene()] + [scene((20 + 8 * step, 24, 0, 0.9)) for step in range(8)]
+    start = block_detector()(frames[1]).boxes[0, ::2].mean()
+    summary = gloam.detect(
+        save_video(Path("a.mp4"), frames),
+        model=block_detector(),
+        out="out",
+        lines=[(start + 6, 0, start + 6, 90)],
+        zones=[(0, 0, start + 2, 0, start + 2, 90, 0, 90)],
+    )
+    assert int(rows("out/tracks.csv")[0]["first_frame"]) > 3
+    assert summary.lines[0]["crossings"] == {"left": {}, "right": {"Car": 1}}
+    assert summary.zones[0]["entries"] == {"Car": 1}
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_crossings_follow_from_the_path_whatever_the_jitter(seed):
     random = np.random.default_rng(seed)

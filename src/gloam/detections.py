@@ -52,6 +52,7 @@ class Detections:
     seconds: float | None = None  # since its first frame
     track_ids: np.ndarray | None = None  # (N,) from 1, where objects are followed
     recall: Recall | None = None
+    track_origins: np.ndarray | None = None  # (N, 4) each track's first box, from before it was reported
 
     def __post_init__(self) -> None:
         if self.boxes.shape != (len(self), 4) or self.labels.shape != (len(self),):

@@ -67,18 +67,18 @@ class Census:
         assert found.track_ids is not None
         moment = Moment(found.frame or 0, round(found.seconds or 0, 6))
         self._pictures += 1
-        for number, label, score, box in zip(
-            found.track_ids.tolist(), found.labels.tolist(), found.scores.tolist(), found.boxes, strict=True
-        ):
+        origins = found.boxes if found.track_origins is None else found.track_origins
+        columns = found.track_ids.tolist(), found.labels.tolist(), found.scores.tolist(), found.boxes, origins
+        for number, label, score, box, origin in zip(*columns, strict=True):
             life = self.lives.setdefault(number, Life(number, moment, moment, moment))
+            if not life.frames:  # it may have crossed a line or a zone before it was reported
+                self._move(life, origin)
             life.revoted |= life.frames > 0 and label != life.label
             life.last, life.last_picture, life.label = moment, self._pictures, label
             life.frames += 1
             if score > life.best_score:
                 life.best, life.best_score, life.best_box = moment, score, tuple(box.tolist())
-            centre, band = (box[:2] + box[2:]) / 2, _DEAD_BAND * float((box[2:] - box[:2]).min())
-            self._cross(life, centre, band)
-            self._visit(life, centre, band)
+            self._move(life, box)
         gone = [life for life in self.lives.values() if self._pictures - life.last_picture > PATIENCE]
         return [self.lives.pop(life.track_id) for life in gone]
 
@@ -89,6 +89,11 @@ class Census:
             yield line.points, f"Line {index + 1}: {counts}"
         for index, zone in enumerate(self._regions.zones):
             yield zone.points, f"Zone {index + 1}: {self._entered[index]} entered"
+
+    def _move(self, life: Life, box: np.ndarray) -> None:
+        centre, band = (box[:2] + box[2:]) / 2, _DEAD_BAND * float((box[2:] - box[:2]).min())
+        self._cross(life, centre, band)
+        self._visit(life, centre, band)
 
     def _cross(self, life: Life, centre: np.ndarray, band: float) -> None:
         for index, line in enumerate(self._regions.lines):

@@ -22,6 +22,7 @@ _LEVELS = 6  # of each colour channel
 
 @dataclass
 class _Track:
+    origin: np.ndarray  # (4,) its first box
     votes: dict[int, float] = field(default_factory=lambda: defaultdict(float))  # by label
     evidence: float = 0.0
     last_seen: int = 0
@@ -51,10 +52,11 @@ class Tracker:
             for score, label in zip(found.scores, found.labels, strict=True)
         ]
         numbers, labels = np.zeros(len(found), np.int64), found.labels.copy()
+        origins = found.boxes.copy()
         boxes = [(*pair, 0) for pair in zip(widened, strengths, strict=True)]
         matched = self._matcher.update(boxes, [_colours(pixels, box) for box in found.boxes])
         for row, key in sorted((row, key) for key, *_, row in matched if row is not None):
-            track = self._tracks.setdefault(key, _Track())
+            track = self._tracks.setdefault(key, _Track(found.boxes[row]))
             track.votes[int(labels[row])] += float(found.scores[row])
             track.evidence, track.last_seen = (
                 max(0, track.evidence + strengths[row] - _STRONG),
@@ -65,10 +67,11 @@ class Tracker:
             if settled and not track.number:
                 track.number = self._reported = self._reported + 1
             numbers[row], labels[row] = track.number, max(track.votes, key=track.votes.__getitem__)
+            origins[row] = track.origin
         self._tracks = {
             key: track for key, track in self._tracks.items() if self._pictures - track.last_seen <= PATIENCE
         }
-        return replace(found, labels=labels, track_ids=numbers)[numbers > 0]
+        return replace(found, labels=labels, track_ids=numbers, track_origins=origins)[numbers > 0]
 
 
 def _colours(pixels: np.ndarray, box: np.ndarray) -> list[float]:
