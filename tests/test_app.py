@@ -3,6 +3,7 @@
 import io
 import re
 import shutil
+import socket
 import threading
 import time
 from functools import partial
@@ -62,9 +63,15 @@ def app(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tempfile.tempdir", str(scratch))
         patch.setenv("GRADIO_TEMP_DIR", "")
-        with listening(Shelf(loaders), 0) as address:
-            patch.setattr("tempfile.tempdir", None)
-            yield SimpleNamespace(address=address, gate=gate, stored=lambda: [*scratch.glob("*/uploads/*")])
+        with socket.create_server(("127.0.0.1", 0)) as proxy, pytest.MonkeyPatch.context() as start:
+            start.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")  # which never answers
+            start.setenv("no_proxy", "")
+            with listening(Shelf(loaders), 0) as address:
+                start.undo()
+                patch.setattr("tempfile.tempdir", None)
+                yield SimpleNamespace(
+                    address=address, gate=gate, stored=lambda: [*scratch.glob("*/uploads/*")]
+                )
 
 
 @pytest.fixture(scope="module")

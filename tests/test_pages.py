@@ -173,6 +173,17 @@ def test_the_summary_names_the_weak_condition_that_the_table_marks_and_counts_ab
     assert "--thresholds metrics.json" in page.inner_text("body")
 
 
+def test_the_summary_names_a_weak_condition_that_only_the_pixels_show(page):
+    labels, found = planted({"clear": Weather(), "murk": Weather(skill=0.3)})
+    for image in labels["images"]:
+        pixels = noise(20, 5, image["id"]).repeat(20, 0).repeat(20, 1)
+        murky = image.pop("conditions")["weather"] == "murk"
+        save_image(Path("streets", image["file_name"]), pixels // 16 + 120 if murky else pixels)
+    evaluated(labels, found)
+    assert "does worst where contrast is very low" in visit(page, "out/report.html")
+    assert page.locator(".conditions tr:has(.lower) th").all_inner_texts() == ["very low"]
+
+
 def test_the_main_error_agrees_with_the_matrix_and_a_costlier_one_is_explained(page):
     cars = [(0, [12 * n, 0, 10, 10]) for n in range(30)]
     found = [*((*car, 0.9) for car in cars[:20]), (0, [0, 20, 10, 10], 0.9)]
