@@ -69,6 +69,11 @@ def test_a_track_outlasts_doubt_gaps_and_a_wrong_class_but_a_flicker_starts_none
     assert {name for one in found[2:] for name in one.names} == {"Car"}
 
 
+def test_an_object_that_is_steadily_seen_but_never_surely_is_followed():
+    found = [*block_detector().stream([scene((20, 24, 0, 0.5))] * 12, track=True)]
+    assert found[-1].track_ids.tolist() == [1]
+
+
 @pytest.mark.parametrize(("labels", "tracks"), [((0, 0), [1]), ((0, 1), [1, 2])])
 def test_a_second_box_on_an_object_starts_no_track_but_a_rider_does(labels, tracks):
     tracker, boxes = Tracker(np.full(2, 0.3)), np.float32([[40, 10, 70, 90], [40, 10, 70, 55]])

@@ -11,7 +11,7 @@ from gloam.detectors.overlaps import survivors
 
 PATIENCE = 90  # pictures for which an unseen object may still come back
 WEAKEST = 0.1  # a box below the user's threshold starts no track, but it can carry one on
-_STRONG, _STARTS, _SURE = 0.3, 0.6, 0.7  # on a scale where the user's threshold is the first
+_STRONG, _STARTS, _SURE = 0.3, 0.45, 0.7  # on a scale where the user's threshold is the first
 _EVIDENCE = 1.5  # the sum of its boxes' strengths over _STRONG, from which a track is reported
 _MATCH, _WEAK_MATCH, _LOOKALIKE_MATCH = 0.7, 0.5, 0.9  # 1 - the least IoU
 _LOOKALIKE = 0.15  # the greatest cosine distance between two boxes' colours
