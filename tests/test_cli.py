@@ -129,3 +129,17 @@ def test_a_name_that_the_outputs_encoding_lacks_is_escaped(command, monkeypatch)
     )
     assert command("check", "set")[0] == 0
     assert rb"\u6c7d\u8f66" in content.getvalue()
+
+
+@pytest.mark.parametrize(
+    "before", ["", "eval", "check", "train", "serve", "app", "models", "detect a.png --line"]
+)
+def test_an_address_in_the_wrong_place_keeps_its_password(before, monkeypatch, capsys):
+    save_image(Path("a.png"))
+    address = "rtsp://admin:hunter2 hunter2@127.0.0.1:1/yard?key=hunter2"
+    monkeypatch.setattr(sys, "argv", ["gloam", *before.split(), address])
+    with pytest.raises(SystemExit) as stop:
+        main()
+    said = str(stop.value.code) + "".join(capsys.readouterr())
+    assert "rtsp://127.0.0.1:1/yard" in said
+    assert "hunter2" not in said

@@ -20,9 +20,9 @@ from PIL import Image
 
 from gloam import GloamError
 from gloam.media import connections, decoding, live
-from gloam.media.addresses import connectable
 from gloam.media.live import LiveSource, is_live, public_name
 from gloam.pipeline.sources import find_sources
+from gloam.support.addresses import connectable
 from tests.blocks import block_detector, traffic
 from tests.support import number_of, numbered, save_image, save_video
 from tools.rtsp_camera import PASSWORD, SERVER, RtspCamera
@@ -301,8 +301,11 @@ def test_what_is_live():
     [
         ("rtsp://admin:pw@cam:554/live?channel=2&subtype=0", "rtsp://cam:554/live?channel=2&subtype=0"),
         ("http://cam/snap.cgi?usr=me&pwd=a@b&channel=1#top", "http://cam/snap.cgi?channel=1"),
-        ("http://cam:80/snap.cgi?user=a@b.c&pwd=pw", "http://cam:80/snap.cgi"),
-        ("http://me:pw@cam/snap.cgi?pwd=a@b", "http://cam/snap.cgi"),
+        # These two cannot be told from the next two, whose hosts come after the last @.
+        ("http://cam:80/snap.cgi?user=a@b.c&pwd=pw", "http://..."),
+        ("http://me:pw@cam/snap.cgi?pwd=a@b", "http://..."),
+        ("rtsp://me:12?a=b@cam/live", "rtsp://..."),
+        ("rtsp://me:p@ss/w=d@cam/live", "rtsp://..."),
         ("rtsp://cam/user=admin&password=pw&channel=1", "rtsp://cam/?channel=1"),
         ("rtsp://cam/user=admin_password=pw_channel=1.sdp", "rtsp://cam/"),
         ("http://hub/api/stream.mp4?src=rtsp://me:pw@cam", "http://hub/api/stream.mp4"),

@@ -6,6 +6,7 @@ import io
 import sys
 
 from gloam.cli.commands import app
+from gloam.support.addresses import without_secrets
 from gloam.support.errors import GloamError
 from gloam.support.interrupts import orderly_termination
 
@@ -30,7 +31,7 @@ def main() -> None:
             "Error: The computer ran out of memory. Close other programs, or give fewer or smaller files."
         )
     except OSError as error:
-        subject = f"{error.filename}: " if error.filename else ""
+        subject = f"{without_secrets(str(error.filename))}: " if error.filename else ""
         sys.exit(
             f"Error: {subject}{error.strerror or error}. Check the path, its permissions and the free space."
         )

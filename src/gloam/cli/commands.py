@@ -1,15 +1,30 @@
 """The table of commands. Nothing heavy is imported until one runs."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import gloam
 from gloam.cli import data, detecting, scoring, serving, training, trying
+from gloam.support.addresses import without_secrets
 from gloam.support.team import launched_together
 
+
+class _Discreet(TyperGroup):
+    """A usage error quotes its argument, which may be a camera's address."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            error.message = without_secrets(error.message)
+            raise
+
+
 app = typer.Typer(
+    cls=_Discreet,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
 
-from gloam.media.addresses import connectable, is_webcam, public_name
 from gloam.media.decoding import Display, Recording, period_of, video_stream
 from gloam.media.frames import USUAL_PERIOD, Clock, Frame, Frames
 from gloam.media.images import read_image
 from gloam.media.kinds import is_moving
 from gloam.media.video import is_video, read_frames
+from gloam.support.addresses import connectable, is_webcam, public_name
 from gloam.support.errors import GloamError
 from gloam.support.files import replacing
 

@@ -15,11 +15,10 @@ import pillow_heif
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import TiffImageFile
 
-from gloam.media.addresses import nothing_at
 from gloam.media.hdr import HLG, PQ, display_colours
 from gloam.media.levels import FULL_SCALE, OVERSHOOT, check_white_level, scaled, white_level_of
 from gloam.media.orientation import Header, upright_pixels
-from gloam.support.errors import GloamError
+from gloam.support.errors import GloamError, nothing_at
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Self
 
-from gloam.media.addresses import is_live, public_name
 from gloam.media.connections import PATIENCE, Connection, connected, unreachable
 from gloam.media.frames import Frame
 from gloam.media.levels import check_white_level
+from gloam.support.addresses import is_live, public_name
 from gloam.support.console import log
 from gloam.support.errors import GloamError
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gloam.media.addresses import is_address, is_live, may_hold_secret, nothing_at
 from gloam.media.images import read_image
 from gloam.media.kinds import is_moving, is_readable, why_unread
 from gloam.media.levels import check_white_level
 from gloam.media.video import count_frames, read_frames
 from gloam.pipeline.flow import Picture
-from gloam.support.errors import GloamError
+from gloam.support.addresses import is_address, is_live, may_hold_secret
+from gloam.support.errors import GloamError, nothing_at
 from gloam.support.files import PathLike
 from gloam.support.listing import Listing, listing
 from gloam.support.threads import prefetch

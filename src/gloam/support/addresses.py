@@ -5,12 +5,12 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote
 
-from gloam.support.errors import GloamError
-
 _ADDRESS = re.compile(r"([A-Za-z][A-Za-z0-9+]+):/+(.*)", re.DOTALL)  # a Path leaves one slash of the two
 _HOST = r"(?:\[[^\]]*\]|[^/?#@:]*)"
 _SETTING = re.compile(r"[/?&;][\w.-]+=")
 _LOGIN_OR_SETTINGS = re.compile(r"(?s)(?<=[^/\\:]{2}:).*@|[?&;][\w.-]+=.*")  # and no C:\me@work
+# An address within a sentence. Its password may hold spaces, and the marks that follow it are not its own.
+_QUOTED = re.compile(r"""\b[A-Za-z][A-Za-z0-9+]+:/+(?:[^\s/@:]*:(?!\d+\b).*@)?\S*[^\s.,:;)'"]""")
 # The settings that tell one camera's streams apart. Any other may be a secret.
 _HARMLESS = re.compile(r"(?i)(action|camera|chn?|channel|monitor|profile|src|stream|subtype)=[\w.-]{1,32}")
 
@@ -45,7 +45,9 @@ def public_name(source: str | int) -> str:
     """For results, logs and errors: with no login, and only those settings that choose a stream."""
     if not is_address(str(source)):
         return str(source)
-    scheme, _, rest = _split(str(source))
+    scheme, login, rest = _split(str(source))
+    if "@" in rest and (login or re.match(rf"{_HOST}:", rest)):  # what looks like the host may be a password
+        return f"{scheme}://..."
     place, _, query = rest.partition("#")[0].partition("?")
     if setting := _SETTING.search(place):  # some recorders take /user=a&password=b&channel=1
         place, query = place[: setting.start() + 1].rstrip("&;"), f"{place[setting.start() + 1 :]}&{query}"
@@ -56,12 +58,14 @@ def public_name(source: str | int) -> str:
     return f"{scheme}://{place}{'?' * bool(kept)}{kept}"
 
 
-def nothing_at(path: object) -> GloamError:
-    """For a path that does not exist, which may be a camera's mistyped address."""
-    if not may_hold_secret(text := str(path)):
-        return GloamError(f"{path} does not exist. Check the path.")
-    name = public_name(text) if is_address(text) else _LOGIN_OR_SETTINGS.sub("...", text)
-    return GloamError(f"Cannot open {name}. Give detect or stream an rtsp:// or http(s):// address, as text.")
+def mistyped_name(text: str) -> str:
+    """For what `may_hold_secret`, though it is no proper address."""
+    return public_name(text) if is_address(text) else _LOGIN_OR_SETTINGS.sub("...", text)
+
+
+def without_secrets(message: str) -> str:
+    """An error may quote a camera's address that was given in another argument's place."""
+    return _QUOTED.sub(lambda found: public_name(found[0]), message)
 
 
 def connectable(address: str) -> str:
