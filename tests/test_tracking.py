@@ -70,8 +70,15 @@ def test_a_track_outlasts_doubt_gaps_and_a_wrong_class_but_a_flicker_starts_none
 
 
 def test_an_object_that_is_steadily_seen_but_never_surely_is_followed():
-    found = [*block_detector().stream([scene((20, 24, 0, 0.5))] * 12, track=True)]
+    found = [*block_detector().stream([scene((20, 24, 0, 0.5))] * 20, track=True)]
     assert found[-1].track_ids.tolist() == [1]
+
+
+@pytest.mark.parametrize(("left", "tracks"), [(65, [1]), (100, [1, 2])])
+def test_an_unsure_box_starts_a_track_only_where_it_stands_apart(left, tracks):
+    tracker, boxes = Tracker(np.full(1, 0.3)), np.float32([[40, 10, 70, 90], [left, 10, left + 30, 90]])
+    found = Detections(boxes, np.float32([0.9, 0.55]), np.zeros(2, int), ("a",), 160, 96)
+    assert [tracker.follow(found, scene()).track_ids.tolist() for _ in range(20)][-1] == tracks
 
 
 @pytest.mark.parametrize(("labels", "tracks"), [((0, 0), [1]), ((0, 1), [1, 2])])

@@ -7,14 +7,15 @@ import cv2
 import numpy as np
 
 from gloam.detections import Detections
-from gloam.detectors.overlaps import survivors
+from gloam.detectors.overlaps import iou, survivors
 
 PATIENCE = 90  # pictures for which an unseen object may still come back
 WEAKEST = 0.1  # a box below the user's threshold starts no track, but it can carry one on
-_STRONG, _STARTS, _SURE = 0.3, 0.45, 0.7  # on a scale where the user's threshold is the first
-_EVIDENCE = 1.5  # the sum of its boxes' strengths over _STRONG, from which a track is reported
+# On a scale where the user's threshold is the first. In a crowd, a weak box is most often part of another.
+_STRONG, _STARTS, _STARTS_IN_CROWD, _SURE = 0.3, 0.4, 0.6, 0.7
+_EVIDENCE = 1.4  # the sum of its boxes' strengths over _STARTS, from which a track is reported
 _MATCH, _WEAK_MATCH, _LOOKALIKE_MATCH = 0.7, 0.5, 0.9  # 1 - the least IoU
-_LOOKALIKE = 0.15  # the greatest cosine distance between two boxes' colours
+_LOOKALIKE = 0.2  # the greatest cosine distance between two boxes' colours
 _TWIN = 0.4  # the IoU from which a weaker box of the same class would start a second track on one object
 _MARGIN = 0.2  # of a box's size, added on each side so that quick objects still overlap
 _LEVELS = 6  # of each colour channel
@@ -47,21 +48,21 @@ class Tracker:
         found = found[survivors(found.boxes, _TWIN, found.labels)]
         sizes = np.maximum(found.boxes[:, 2:] - found.boxes[:, :2], 1)
         widened = np.c_[found.boxes[:, :2] - _MARGIN * sizes, (1 + 2 * _MARGIN) * sizes].tolist()
-        strengths = [
-            float(np.interp(score, [0, self._thresholds[label], 1], [0, _STRONG, 1]))
-            for score, label in zip(found.scores, found.labels, strict=True)
-        ]
+        strengths = np.array(
+            [
+                np.interp(score, [0, self._thresholds[label], 1], [0, _STRONG, 1])
+                for score, label in zip(found.scores, found.labels, strict=True)
+            ]
+        )
         numbers, labels = np.zeros(len(found), np.int64), found.labels.copy()
         origins = found.boxes.copy()
-        boxes = [(*pair, 0) for pair in zip(widened, strengths, strict=True)]
+        boxes = [(*pair, 0) for pair in zip(widened, _offered(found.boxes, strengths), strict=True)]
         matched = self._matcher.update(boxes, [_colours(pixels, box) for box in found.boxes])
         for row, key in sorted((row, key) for key, *_, row in matched if row is not None):
             track = self._tracks.setdefault(key, _Track(found.boxes[row]))
             track.votes[int(labels[row])] += float(found.scores[row])
-            track.evidence, track.last_seen = (
-                max(0, track.evidence + strengths[row] - _STRONG),
-                self._pictures,
-            )
+            track.evidence = max(0, track.evidence + strengths[row] - _STARTS)
+            track.last_seen = self._pictures
             # What is there from the start is no flicker, and a short clip must not come out empty.
             settled = track.evidence >= _EVIDENCE or (self._pictures == 1 and strengths[row] >= _SURE)
             if settled and not track.number:
@@ -72,6 +73,13 @@ class Tracker:
             key: track for key, track in self._tracks.items() if self._pictures - track.last_seen <= PATIENCE
         }
         return replace(found, labels=labels, track_ids=numbers, track_origins=origins)[numbers > 0]
+
+
+def _offered(boxes: np.ndarray, strengths: np.ndarray) -> list[float]:
+    """As the matcher is to see them. It has one bar for starting a track, and a crowd needs a higher one."""
+    overshadowed = ((iou(boxes[:, None], boxes) > 0) & (strengths[:, None] < strengths)).any(1)
+    doubtful = overshadowed & (strengths < _STARTS_IN_CROWD)
+    return np.where(doubtful, strengths.clip(max=_STARTS - 0.01), strengths).tolist()
 
 
 def _colours(pixels: np.ndarray, box: np.ndarray) -> list[float]:
