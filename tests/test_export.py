@@ -34,6 +34,12 @@ def exact(model):
     return gloam.load(model, device="cpu", precision="float32")
 
 
+def opinionated(model):
+    for name, weight in model.named_parameters():
+        weight.data *= 30 if name.endswith(("logits.weight", "objectness.weight")) else 1  # or all scores tie
+    return model
+
+
 def assert_same(boxes, scores, labels, expected):
     """Near-ties may swap places, or fall on either side of NMS."""
     alike = (
@@ -144,11 +150,20 @@ def test_int8_keeps_the_score_and_reports_to_nobody(trained, scenes):
         gloam.load(folder)
 
 
+def test_a_graph_that_sees_quarters_matches_pytorch_at_any_size(tmp_path):
+    model = opinionated(small_model(windowed="always"))
+    torch.nn.init.normal_(model.backbone.trunk.positions)
+    save_model(model, tmp_path / "model.safetensors", {})
+    exported = gloam.load(gloam.export(tmp_path, to="onnx", out="net.onnx"))
+    for pixels in (noise(150, 70), noise(64, 200)):
+        found, expected = (one(pixels, score=0.01) for one in (exported, exact(tmp_path)))
+        assert len(expected) > 5
+        assert_same(found.boxes, found.scores, found.labels, expected)
+
+
 def test_a_resnext_with_awkward_class_names_goes_to_a_named_xml_file(tmp_path):
     classes = ['<a & "b">', "чайка, 鳥"]
-    model = small_model(classes, backbone="resnext50-32x4d", antialias=False, voting_iou=None)
-    for name, weight in model.named_parameters():
-        weight.data *= 30 if name.endswith(("logits.weight", "objectness.weight")) else 1  # or all scores tie
+    model = opinionated(small_model(classes, backbone="resnext50-32x4d", antialias=False, voting_iou=None))
     save_model(model, tmp_path / "model.safetensors", {})
     exported = gloam.load(gloam.export(tmp_path, to="OpenVINO", out="ir/net.xml"))
     assert sorted(path.name for path in Path("ir").iterdir()) == ["net.bin", "net.xml"]

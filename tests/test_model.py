@@ -157,6 +157,16 @@ def test_dark_12_bit_levels_pass_the_first_convolutions_whole_in_reduced_precisi
         torch.testing.assert_close(first_layers(network, dtype), exact, atol=1e-5, rtol=0)
 
 
+def test_a_transformer_that_is_always_windowed_sees_each_quarter_as_a_picture():
+    torch.manual_seed(0)
+    whole, quartered = VisionTransformer(64, (3, 12)), VisionTransformer(64, (3, 12), windowed="always")
+    nn.init.normal_(whole.positions)
+    quartered.load_state_dict(whole.state_dict())
+    images = torch.randn(2, 3, 4 * 14, 6 * 14)
+    halves = [torch.cat([whole(part) for part in half.chunk(2, 3)], 3) for half in images.chunk(2, 2)]
+    torch.testing.assert_close(quartered(images), torch.cat(halves, 2), atol=1e-4, rtol=0)
+
+
 def test_dinov2_equals_transformers():
     from transformers import Dinov2Model
 

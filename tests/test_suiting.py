@@ -10,6 +10,7 @@ import gloam
 from gloam.cli.summaries import of_own_model
 from gloam.data.formats import open_dataset
 from gloam.masks.labelling import with_masks
+from gloam.training.choices import Choices
 from gloam.training.feeding import Feeder
 from gloam.training.presets import PRESETS
 from gloam.training.suiting import suited, with_rare_repeated
@@ -30,7 +31,7 @@ def samples_like(like, count, width, height, side):
     [
         ((40, 720, 480, 15), 480, False, None, 4),  # there is no more to see
         ((500, 4000, 3000, 400), 480, False, None, 10),
-        ((500, 1280, 720, 20), 720, False, 384, 3),
+        ((500, 1280, 720, 20), 720, False, 256, 3),
         ((500, 3840, 2160, 28), 480, 480, None, 10),
     ],
 )
@@ -44,7 +45,27 @@ def test_size_tiles_crops_and_epochs_follow_from_the_data(scenes, data, size, ti
         crop,
         epochs,
     )
+    assert plan.model.windowed == ("always" if crop else False)
     assert suited(fast, samples, keep_size=True)[0].model == fast.model
+
+
+@pytest.mark.parametrize(
+    ("count", "masks", "config", "masked"),
+    [
+        (40, "auto", None, 8),
+        (9000, "auto", None, 200),
+        (5, "auto", None, None),
+        (40, "sam", None, None),
+        (40, "auto", {"recipe": {"most_masked": 30}}, 30),
+    ],
+)
+def test_a_start_with_masks_spares_sam_most_pictures(scenes, count, masks, config, masked):
+    samples = samples_like(open_dataset(scenes).samples[0], count, 640, 480, 100)
+    choices = Choices(None, config, None, masks, None)
+    assert choices.plan(FAST.model, None, samples=samples)[0].recipe.most_masked == masked
+    if not config:
+        for start in (None, replace(FAST.model, mask_heads=False)):
+            assert choices.plan(start, None, samples=samples)[0].recipe.most_masked is None
 
 
 def test_a_rare_class_is_shown_more(scenes):

@@ -15,6 +15,7 @@ from pydantic import (
 from pydantic.dataclasses import dataclass
 
 from gloam.model.backbones import BACKBONES
+from gloam.model.backbones.base import Windowed
 from gloam.support.defaults import LEAST_SIZE, LEAST_TILE, check_size
 
 _LONGEST_SIDE = 8192
@@ -53,7 +54,7 @@ class ModelConfig:
     pixel_mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
     pixel_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (58.395, 57.12, 57.375)
 
-    windowed: bool = False  # two in three of DINOv2's blocks attend within quarters of the picture
+    windowed: Windowed = False
     feature_dropout: Fraction = 0.1  # the share of DINOv2's channels hidden from each training image
     channels: PositiveInt = 256
     anchor_scales: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (8.0,)

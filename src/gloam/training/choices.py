@@ -15,7 +15,7 @@ from gloam.support.defaults import MaskSource, Tile
 from gloam.support.errors import GloamError
 from gloam.support.files import PathLike
 from gloam.training.presets import Preset, named_preset, read_changes, with_changes
-from gloam.training.suiting import suited
+from gloam.training.suiting import enough_masked, suited
 
 Changes = dict[str, dict[str, Any]]  # table -> setting -> value
 
@@ -116,6 +116,17 @@ class Choices:
             reasons.append(
                 f"{plan.recipe.epochs} epochs suit {len(samples)} pictures"
                 + f", each shown {repeats} times in an epoch" * (repeats > 1)
+            )
+        masked = enough_masked(len(samples))
+        if (
+            self.masks == "auto"
+            and plan.model.mask_heads
+            and masked < len(samples)
+            and "most_masked" not in given
+        ):
+            plan = replace(plan, recipe=replace(plan.recipe, most_masked=masked))
+            reasons.append(
+                f"SAM outlines {masked} pictures at most, since the start has masks. --masks sam outlines all"
             )
         for reason in reasons:
             log.info("%s", reason)

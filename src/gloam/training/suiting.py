@@ -15,11 +15,12 @@ from gloam.training.presets import Preset
 _COMFORTABLE_SIDE = 28  # px at the model's input, which three objects in four should reach
 _WORTH_GROWING = 1.25
 _LARGEST_SIZE = 1088  # past which attention costs more than tiles do
-_LEAST_CROP = 384
+_LEAST_CROP = 256
 _FEW_PICTURES = 160
 _PASSES, _LEAST_PASSES, _MOST_SHOWN = 10, 4, 30_000
 _CROP_EPOCHS, _CROPS_PER_PICTURE, _LEAST_CROPS = 3, 4, 400  # the last two for each epoch
 _RARE_SHARE, _MOST_REPEATS = 0.2, 4
+_MASKED_SHARE, _LEAST_MASKED, _MOST_MASKED = 0.1, 8, 200  # pictures
 
 
 def trainable(sets: Sequence[Dataset]) -> list[Sample]:
@@ -38,6 +39,8 @@ def suited(plan: Preset, samples: Sequence[Sample], keep_size: bool) -> tuple[Pr
         reasons.append(
             f"Training on crops of {crop} px round objects and false alarms, since the rest is background"
         )
+        model = replace(model, windowed="always")
+        reasons.append("The backbone sees each picture in quarters, which is quicker and suits small objects")
         if count >= _FEW_PICTURES:
             recipe = replace(recipe, flip=0, second_scale=1)
             reasons.append(
@@ -48,6 +51,11 @@ def suited(plan: Preset, samples: Sequence[Sample], keep_size: bool) -> tuple[Pr
         epochs = max(_LEAST_PASSES, min(passes, _MOST_SHOWN // count))
         recipe = replace(recipe, epochs=epochs, least_epoch_images=_FEW_PICTURES)
     return replace(plan, model=model, recipe=recipe), reasons
+
+
+def enough_masked(count: int) -> int:
+    """Of `count` pictures, how many keep a model's masks in practice. SAM costs more than the training."""
+    return min(max(round(_MASKED_SHARE * count), _LEAST_MASKED), _MOST_MASKED)
 
 
 def with_rare_repeated(dataset: Dataset, rare_share: float) -> Dataset:

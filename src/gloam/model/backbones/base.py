@@ -2,24 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from torch import Tensor, nn
 
 from gloam.support.hub import Published
+
+# True: two in three of DINOv2's blocks attend within quarters of the picture. "always": all of them do.
+Windowed = bool | Literal["always"]
 
 
 @dataclass(frozen=True)
 class Record[Shape]:
     """One backbone that a model may name."""
 
-    family: Callable[[Record[Shape], float, bool], Backbone]
+    family: Callable[[Record[Shape], float, Windowed], Backbone]
     shape: Shape  # what its family needs to build it
     weights: Published
     effort: float  # a picture's cost on a CPU, beside the first record's at the same size
     # Its frozen part is then most of the work, sees the padding, and bears reduced precision.
     transformer: bool = False
 
-    def build(self, dropout: float = 0.0, windowed: bool = False) -> Backbone:
+    def build(self, dropout: float = 0.0, windowed: Windowed = False) -> Backbone:
         return self.family(self, dropout, windowed)
 
 

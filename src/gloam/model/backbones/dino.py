@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gloam.model.backbones.base import Backbone, Record
+from gloam.model.backbones.base import Backbone, Record, Windowed
 from gloam.model.backbones.vit import PATCH, VisionTransformer, from_published
 from gloam.model.layers import ChannelDropout, FirstConv, PixelNorm
 
@@ -18,7 +18,7 @@ class DinoBackbone(Backbone):
     frozen_stride = 16
     trunk: VisionTransformer
 
-    def __init__(self, record: Record[int], dropout: float, windowed: bool) -> None:
+    def __init__(self, record: Record[int], dropout: float, windowed: Windowed) -> None:
         super().__init__()
         self.record, width = record, record.shape
         self.trunk = VisionTransformer(width, _TAPS, windowed).requires_grad_(False)

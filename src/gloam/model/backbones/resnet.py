@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gloam.model.backbones.base import Backbone, Record
+from gloam.model.backbones.base import Backbone, Record, Windowed
 from gloam.model.layers import FirstConv
 
 
@@ -68,7 +68,7 @@ class ResNetBackbone(Backbone):
     frozen_stride = 4
     trunk: _Trunk
 
-    def __init__(self, record: Record[ResNetShape], dropout: float, windowed: bool) -> None:
+    def __init__(self, record: Record[ResNetShape], dropout: float, windowed: Windowed) -> None:
         super().__init__()
         self.record, self.trunk = record, _Trunk(record.shape)
         for part in (self.trunk.conv1, self.trunk.bn1, self.trunk.layer1):

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gloam.model.backbones.base import Windowed
 from gloam.model.layers import FirstConv
 
 PATCH = 14
@@ -33,10 +34,11 @@ class Block(nn.Module):
 
 
 class VisionTransformer(nn.Module):
-    def __init__(self, width: int, taps: tuple[int, ...], windowed: bool = False) -> None:
+    def __init__(self, width: int, taps: tuple[int, ...], windowed: Windowed = False) -> None:
         """`taps` are the blocks, counted from 1, whose outputs are returned."""
         super().__init__()
         self.taps, self.windows = taps, 2 if windowed else 1  # along each side
+        self.apart = windowed == "always"  # each window is then a picture of its own
         self.patches = FirstConv(3, width, PATCH, PATCH)
         self.class_token = nn.Parameter(torch.zeros(1, 1, width))
         self.positions = nn.Parameter(torch.zeros(1, width, _TRAINED_GRID, _TRAINED_GRID))
@@ -47,15 +49,18 @@ class VisionTransformer(nn.Module):
         """(B, 3, 14h, 14w), with h and w even -> (B, taps * width, h, w)"""
         patches = self.patches(images)
         batch, width, rows, columns = patches.shape
-        patches = patches + F.interpolate(self.positions, (rows, columns), mode="bicubic")
         count, down, across = self.windows, rows // self.windows, columns // self.windows
+        places = F.interpolate(
+            self.positions, (down, across) if self.apart else (rows, columns), mode="bicubic"
+        )
+        patches = patches + (places.repeat(1, 1, count, count) if self.apart else places)
         grid = patches.permute(0, 2, 3, 1).reshape(batch, count, down, count, across, width)
         tokens = grid.transpose(2, 3).reshape(batch * count**2, down * across, width)
         # Each window has a class token of its own.
         tokens = torch.cat([self.class_token.expand(tokens.shape[0], -1, -1), tokens], 1)
         outputs = []
         for number, block in enumerate(self.blocks, 1):
-            whole = number % _GLOBAL_EVERY == 0
+            whole = number % _GLOBAL_EVERY == 0 and not self.apart
             tokens = block(tokens.reshape(batch, -1, width) if whole else tokens).reshape(tokens.shape)
             if number in self.taps:
                 outputs.append(self.norm(tokens[:, 1:]))
