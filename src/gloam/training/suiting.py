@@ -19,6 +19,7 @@ _LEAST_CROP = 256
 _FEW_PICTURES = 160
 _PASSES, _LEAST_PASSES, _MOST_SHOWN = 10, 4, 30_000
 _CROP_EPOCHS, _CROPS_PER_PICTURE, _LEAST_CROPS = 3, 4, 400  # the last two for each epoch
+_CROP_RATE = 0.0004  # such data is far from the start's, and fine-tuning's rate leaves it half learned
 _RARE_SHARE, _MOST_REPEATS = 0.2, 4
 _MASKED_SHARE, _LEAST_MASKED, _MOST_MASKED = 0.1, 8, 200  # pictures
 
@@ -35,7 +36,9 @@ def suited(plan: Preset, samples: Sequence[Sample], keep_size: bool) -> tuple[Pr
     recipe, count = replace(plan.recipe, rare_share=_RARE_SHARE), len(samples)
     if model.short_side > plan.model.short_side and (crop := _crop_side(model, samples)):
         shown = max(_LEAST_CROPS, min(_CROPS_PER_PICTURE * count, _MOST_SHOWN // _CROP_EPOCHS))
-        recipe = replace(recipe, crop=crop, epochs=_CROP_EPOCHS, least_epoch_images=shown)
+        recipe = replace(
+            recipe, crop=crop, epochs=_CROP_EPOCHS, least_epoch_images=shown, learning_rate=_CROP_RATE
+        )
         reasons.append(
             f"Training on crops of {crop} px round objects and false alarms, since the rest is background"
         )
