@@ -36,8 +36,8 @@ def test_every_form_of_a_picture_gives_the_same_boxes(detector, scenes, tmp_path
 def test_boxes_are_in_the_pixels_of_the_original(detector, scenes):
     pixels = np.array(Image.open(scenes / "train/scene-01.png"))
     small, large = detector([pixels, pixels.repeat(3, 0).repeat(3, 1)])
-    gaps = np.abs(large.boxes - 3 * small.boxes[0]).max(1)  # near-equal scores may change places
-    assert gaps.min() <= 4.5
+    best = large[large.scores > large.scores[0] - 0.02]  # near-equal scores may change places
+    assert np.abs(best.boxes - 3 * small.boxes[0]).max(1).min() <= 4.5
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000)])
