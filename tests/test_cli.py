@@ -143,3 +143,16 @@ def test_an_address_in_the_wrong_place_keeps_its_password(before, monkeypatch, c
     said = str(stop.value.code) + "".join(capsys.readouterr())
     assert "rtsp://127.0.0.1:1/yard" in said
     assert "hunter2" not in said
+
+
+@pytest.mark.parametrize(
+    "line", ["X", "eval X", "check X", "train X", "compare X X", "serve X", "detect a.png --model X"]
+)
+def test_a_login_with_no_scheme_keeps_its_password(line, monkeypatch, capsys):
+    save_image(Path("a.png"))
+    monkeypatch.setattr(sys, "argv", ["gloam", *line.replace("X", "admin:hunter2@127.0.0.1:1/yard").split()])
+    with pytest.raises(SystemExit) as stop:
+        main()
+    said = str(stop.value.code) + "".join(capsys.readouterr())
+    assert "127.0.0.1:1/yard" in said
+    assert "hunter2" not in said

@@ -22,7 +22,7 @@ from gloam.data.yolo import writing as to_yolo
 from gloam.data.yolo.layout import YAML_SUFFIXES
 from gloam.media.video import check_stride
 from gloam.support.console import log, some_of
-from gloam.support.errors import GloamError
+from gloam.support.errors import GloamError, nothing_at
 from gloam.support.files import PathLike
 
 
@@ -89,7 +89,7 @@ def open_with_warnings(source: PathLike, need_images: bool, stride: int) -> tupl
 def read_dataset(path: PathLike, problems: Problems, stride: int = 1) -> Dataset:
     source = Source(Path(path), stride)
     if not source.path.exists():
-        raise GloamError(f"{path} does not exist. Check the path.")
+        raise nothing_at(path)
     check_stride(stride)
     dataset = _read_fullest(source, problems)
     if dataset is None:

@@ -13,7 +13,7 @@ from gloam.evaluation.matching import Coverage, Matches
 from gloam.evaluation.precision import Ranking
 from gloam.evaluation.scores import units_of
 from gloam.evaluation.subject import Subject
-from gloam.support.errors import GloamError
+from gloam.support.errors import GloamError, nothing_at
 from gloam.support.files import check_version, replacing
 
 FORMAT_VERSION = 1
@@ -69,7 +69,7 @@ def _packed(content: object) -> np.ndarray:
 def load_matches(folder: Path) -> SavedMatches:
     file = folder / MATCHES_NAME
     if not folder.exists():
-        raise GloamError(f"{folder} does not exist. Check the path.")
+        raise nothing_at(folder)
     if not file.is_file():
         raise GloamError(
             f"{folder} has no {MATCHES_NAME}. Give a folder that 'gloam eval' wrote; for an older one, run "

@@ -11,6 +11,7 @@ _SETTING = re.compile(r"[/?&;][\w.-]+=")
 _LOGIN_OR_SETTINGS = re.compile(r"(?s)(?<=[^/\\:]{2}:).*@|[?&;][\w.-]+=.*")  # and no C:\me@work
 # An address within a sentence. Its password may hold spaces, and the marks that follow it are not its own.
 _QUOTED = re.compile(r"""\b[A-Za-z][A-Za-z0-9+]+:/+(?:[^\s/@:]*:(?!\d+\b).*@)?\S*[^\s.,:;)'"]""")
+_BARE_LOGIN = re.compile(r"(?<![\w.-])([\w.-]{2,}:)(?![/\\\s])\S+(?=@[\w\[])")  # admin:secret@camera
 # The settings that tell one camera's streams apart. Any other may be a secret.
 _HARMLESS = re.compile(r"(?i)(action|camera|chn?|channel|monitor|profile|src|stream|subtype)=[\w.-]{1,32}")
 
@@ -65,7 +66,7 @@ def mistyped_name(text: str) -> str:
 
 def without_secrets(message: str) -> str:
     """An error may quote a camera's address that was given in another argument's place."""
-    return _QUOTED.sub(lambda found: public_name(found[0]), message)
+    return _BARE_LOGIN.sub(r"\1...", _QUOTED.sub(lambda found: public_name(found[0]), message))
 
 
 def connectable(address: str) -> str:
