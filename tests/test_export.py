@@ -85,8 +85,12 @@ def test_the_bare_graph_matches_pytorch_at_any_size_and_on_a_blank_image(onnx_fi
         resized = resize(np.ascontiguousarray(picture), detector.finder.config)
         outputs = run({"image": np.float32(resized)})
         assert_same(outputs[0], outputs[1], outputs[2], detector(resized, score=0.001))
-        # The graph's own resizing may round a few pixels the other way, which reorders the weak detections.
-        outputs, expected = run({"image": np.ascontiguousarray(picture, np.float32)}), detector(picture)
+        # The graph rounds a few pixels otherwise than OpenCV, which can tip NMS, so PyTorch gets those too.
+        original = np.ascontiguousarray(picture, np.float32)
+        pixels = Resizing(detector.finder.config)(torch.from_numpy(original))[0][0].permute(1, 2, 0)
+        seen = np.uint8(pixels[: resized.shape[0], : resized.shape[1]].numpy())
+        assert np.abs(np.int16(seen) - resized).max() <= 1
+        outputs, expected = run({"image": original}), detector(seen).resized(*picture.shape[1::-1])
         for box, score in zip(expected.boxes, expected.scores, strict=True):
             near = np.abs(outputs[0] - box).max(1) < 0.02 * max(picture.shape)
             assert (near & (np.abs(outputs[1] - score) < 0.05)).any()

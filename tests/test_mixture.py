@@ -55,10 +55,11 @@ def test_a_class_that_one_set_lacks_loses_no_recall_on_that_sets_pictures(train,
             ]
         return np.mean(hits)
 
-    settings = SMALL_SETTINGS.replace("images = 1", "images = 120").replace("0.002", "0.0005")
+    # Long enough to learn tight boxes. In a shorter run, whether one reaches IoU 0.5 is left to chance.
+    settings = SMALL_SETTINGS.replace("images = 1", "images = 300").replace("0.002", "0.001")
     # Scores must go on meaning what they did, or recall at one threshold would not compare.
     Path("short.toml").write_text(settings.replace("[loss]", "[loss]\noverlap_scores = false"))
-    options = {"init": trained, "config": "short.toml", "weights": [0.25, 1]}
+    options = {"init": trained, "config": "short.toml", "weights": [0.25, 1], "masks": "none"}
     mixed, naive = (
         train([scenes, without_crates(Path(out + "-data"), declared)], out=out, **options)
         for out, declared in (("mixed", False), ("naive", True))
