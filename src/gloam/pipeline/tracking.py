@@ -12,7 +12,7 @@ from gloam.detectors.overlaps import iou, survivors
 PATIENCE = 90  # pictures for which an unseen object may still come back
 WEAKEST = 0.1  # a box below the user's threshold starts no track, but it can carry one on
 # On a scale where the user's threshold is the first. In a crowd, a weak box is most often part of another.
-_STRONG, _STARTS, _STARTS_IN_CROWD, _SURE = 0.3, 0.45, 0.6, 0.7
+_STRONG, _STARTS, _STARTS_IN_CROWD, _SURE = 0.3, 0.4, 0.6, 0.7
 _EVIDENCE = 1.4  # the sum of its boxes' strengths over _STARTS, from which a track is reported
 _MATCH, _WEAK_MATCH, _LOOKALIKE_MATCH = 0.7, 0.5, 0.9  # 1 - the least IoU
 _LOOKALIKE = 0.2  # the greatest cosine distance between two boxes' colours
