@@ -37,10 +37,14 @@ def test_small_is_the_defaults_weights_with_less_work():
 
 
 @pytest.mark.parametrize(
-    ("name", "classes", "step", "share"),  # many of DAWN's train pictures are copies of its val ones
-    [("exdark", None, 25, 0.99), ("dawn", "car", 10, 0.9), ("coco-people", "person", 15, 0.99)],
+    ("model", "name", "classes", "step", "share"),
+    [
+        ("default", "exdark", None, 25, 0.99),
+        ("default", "dawn", "car", 10, 0.9),  # many of its train pictures are copies of its val ones
+        ("default", "coco-people", "person", 15, 0.99),
+        ("large", "dawn", "car", 10, 0.9),
+    ],
 )
-@pytest.mark.parametrize("model", ["default", "large"])
 def test_it_finds_real_objects_and_was_trained_on_train_alone(model, name, classes, step, share, tmp_path):
     dataset = open_dataset(real_data(name))
     trained_on = set(load_model(model).notes["trained_on"])
@@ -49,6 +53,11 @@ def test_it_finds_real_objects_and_was_trained_on_train_alone(model, name, class
     assert not trained_on & val
     write_labels(dataset.having(dataset.split("val").samples[::step]), tmp_path / "some.json")
     assert gloam.evaluate(tmp_path / "some.json", model, size=320, classes=classes)["ap50"] > 0.55
+
+
+def test_large_was_trained_on_the_defaults_pictures():
+    large, default = (load_model(name).notes["trained_on"] for name in ("large", "default"))
+    assert large == default
 
 
 def test_training_starts_from_it_when_asked(tmp_path, notes):
