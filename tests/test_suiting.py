@@ -29,7 +29,8 @@ def samples_like(like, count, width, height, side):
 @pytest.mark.parametrize(
     ("data", "size", "tile", "crop", "epochs"),
     [
-        ((40, 720, 480, 15), 480, False, None, 4),  # there is no more to see
+        ((40, 720, 480, 15), 600, False, None, 4),  # there is no more to see, so it grows by the least
+        ((40, 720, 480, 24), 480, False, None, 4),
         ((500, 4000, 3000, 400), 480, False, None, 10),
         ((500, 1280, 720, 20), 720, False, 256, 3),
         ((500, 3840, 2160, 28), 480, 480, None, 10),
@@ -66,6 +67,16 @@ def test_a_start_with_masks_spares_sam_most_pictures(scenes, count, masks, confi
     if not config:
         for start in (None, replace(FAST.model, mask_heads=False)):
             assert choices.plan(start, None, samples=samples)[0].recipe.most_masked is None
+
+
+@pytest.mark.parametrize(
+    ("usual", "width", "share"),
+    [(True, 640, 1), (False, 640, 0.25), (False, 1280, 1)],  # the last gets crops
+)
+def test_the_rate_is_lowered_only_for_a_start_that_has_little_to_learn(scenes, usual, width, share):
+    samples = samples_like(open_dataset(scenes).samples[0], 40, width, width * 3 // 4, 20)
+    plan, _ = Choices(None, None, None, "auto", None).plan(FAST.model, None, (), samples, usual)
+    assert plan.recipe.learning_rate == share * FAST.recipe.learning_rate
 
 
 def test_a_rare_class_is_shown_more(scenes):

@@ -55,6 +55,7 @@ class Choices:
         resumed: Mapping[str, Any] | None,
         classes: Sequence[str] = (),
         samples: Sequence[Sample] = (),
+        usual_start: bool = False,
     ) -> tuple[Preset, dict[str, Any]]:
         """The settings, and the options that led to them.
 
@@ -67,10 +68,13 @@ class Choices:
         name = self.preset or ("fast" if init is None or BACKBONES[init.backbone].transformer else "paper")
         plan = named_preset(name)
         if init is not None:  # the preset then gives only the way to train
-            plan = replace(plan, model=init, recipe=plan.recipe.for_fine_tuning())
+            plan = replace(plan, model=init)
         changes = self._changes
         if init is not None and name == "fast" and samples and not resumed:
             plan = self._suited(plan, samples, changes)
+        # The usual start is rough, and crops are far from any start's data: a lower rate half learns them.
+        if init is not None and not (usual_start or plan.recipe.crop):
+            plan = replace(plan, recipe=plan.recipe.for_fine_tuning())
         handed = [one for one in classes if any(map(_HANDED.fullmatch, words(one)))]
         if handed and not name.startswith("paper"):  # the paper's presets stay as published
             plan = replace(plan, recipe=replace(plan.recipe, flip=0))

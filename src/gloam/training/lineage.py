@@ -41,6 +41,10 @@ class Parent(NamedTuple):
         model, notes, _ = load_model(source)
         return cls(model, name, weights_digest(model), notes, is_packaged)
 
+    @property
+    def is_usual(self) -> bool:
+        return self.is_packaged and self.name == START_MODEL
+
     def as_run_began(self, digest: str, saved: StoredModel | None) -> Parent:
         """A release may give a packaged name new weights. A run's own then stand in for the former ones."""
         unnoted = f"{DEFAULT_MODEL} ({digest})"  # 0.2.0 had no other packaged model

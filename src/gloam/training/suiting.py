@@ -19,7 +19,6 @@ _LEAST_CROP = 256
 _FEW_PICTURES = 160
 _PASSES, _LEAST_PASSES, _MOST_SHOWN = 10, 4, 30_000
 _CROP_EPOCHS, _CROPS_PER_PICTURE, _LEAST_CROPS = 3, 4, 400  # the last two for each epoch
-_CROP_RATE = 0.0004  # such data is far from the start's, and fine-tuning's rate leaves it half learned
 _RARE_SHARE, _MOST_REPEATS = 0.2, 4
 _MASKED_SHARE, _LEAST_MASKED, _MOST_MASKED = 0.1, 8, 200  # pictures
 
@@ -34,11 +33,11 @@ def suited(plan: Preset, samples: Sequence[Sample], keep_size: bool) -> tuple[Pr
     """The plan, and a sentence for each choice. With `keep_size`, the user has set the size or the tiles."""
     model, reasons = (plan.model, []) if keep_size or plan.model.tile else _sized(plan.model, samples)
     recipe, count = replace(plan.recipe, rare_share=_RARE_SHARE), len(samples)
-    if model.short_side > plan.model.short_side and (crop := _crop_side(model, samples)):
+    if model.short_side > round(_WORTH_GROWING * plan.model.short_side) and (
+        crop := _crop_side(model, samples)
+    ):
         shown = max(_LEAST_CROPS, min(_CROPS_PER_PICTURE * count, _MOST_SHOWN // _CROP_EPOCHS))
-        recipe = replace(
-            recipe, crop=crop, epochs=_CROP_EPOCHS, least_epoch_images=shown, learning_rate=_CROP_RATE
-        )
+        recipe = replace(recipe, crop=crop, epochs=_CROP_EPOCHS, least_epoch_images=shown)
         reasons.append(
             f"Training on crops of {crop} px round objects and false alarms, since the rest is background"
         )
@@ -75,12 +74,12 @@ def with_rare_repeated(dataset: Dataset, rare_share: float) -> Dataset:
 
 
 def _sized(model: ModelConfig, samples: Sequence[Sample]) -> tuple[ModelConfig, list[str]]:
-    """No picture is enlarged, since that would show no more."""
+    """Enlarging shows no new detail, but a little gives small objects more of the backbone's patches."""
     sides, zooms = _sides(model, samples)
     if not len(sides):
         return model, []
     small, zoom = float(np.quantile(sides, 0.25)), float(np.median(zooms))
-    growth = min(_COMFORTABLE_SIDE / small, 1 / zoom)
+    growth = min(_COMFORTABLE_SIDE / small, max(1 / zoom, _WORTH_GROWING))
     why = (
         f"a quarter of the objects are under {small:.0f} px when pictures are scaled to {model.short_side} px"
     )

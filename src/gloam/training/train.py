@@ -99,7 +99,11 @@ def train(
             start = start.as_run_began(begun, saved)
         source, guide, met = start and start.model, tutor and tutor.model, met_by(start, tutor)
         plan, options = choices.plan(
-            source.config if source else None, stored_settings, names, trainable(sets)
+            source.config if source else None,
+            stored_settings,
+            names,
+            trainable(sets),
+            bool(start and start.is_usual),
         )
         if guide:
             check_teacher(guide, plan.model, names)
