@@ -10,7 +10,7 @@ from PIL import Image
 
 import gloam
 
-_FRAMES = "00397", "00088", "00106", "00309"  # at nightfall, in fog, in rain and by day
+_FRAMES = "00400", "00088", "00106", "00309"  # at nightfall, in fog, in rain and by day
 _BELOW_SKY = 0, 200, 1360, 800
 
 
