@@ -85,7 +85,7 @@ def _sized(model: ModelConfig, samples: Sequence[Sample]) -> tuple[ModelConfig, 
     )
     if growth < _WORTH_GROWING:
         return model, [
-            f"Pictures are scaled to {model.short_side} px: a larger --size would show little more"
+            f"Pictures are scaled to {model.short_side} px: a larger --size is slower, but may find more"
         ]
     if (size := round(model.short_side * growth)) <= _LARGEST_SIZE:
         return model.at_size(size), [f"Using --size {size}, since {why}"]
