@@ -175,7 +175,7 @@ def test_dinov2_equals_transformers():
     settings = pretrained_file(published.repository, "config.json", published.commit)
     theirs = Dinov2Model.from_pretrained(settings.parent).eval()
     ours = VisionTransformer(384, taps=(5, 12))
-    ours.load_state_dict(from_published(load_file(weights)))
+    ours.load_state_dict(from_published(load_file(weights), 12))
     images = torch.randn(1, 3, 70, 98, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         hidden = theirs(images, output_hidden_states=True)

@@ -1,14 +1,14 @@
 """Networks that turn a picture into feature maps. Adding one of a known family takes one entry here."""
 
 from gloam.model.backbones.base import Record
-from gloam.model.backbones.dino import DinoBackbone
+from gloam.model.backbones.dino import DinoBackbone, DinoShape
 from gloam.model.backbones.resnet import ResNetBackbone, ResNetShape
 from gloam.support.hub import Published
 
 BACKBONES: dict[str, Record] = {
     "dinov2-small": Record(
         DinoBackbone,
-        384,
+        DinoShape(384),
         Published(
             "facebook/dinov2-small",
             "ed25f3a31f01632728cabb09d1542f84ab7b0056",
@@ -19,13 +19,24 @@ BACKBONES: dict[str, Record] = {
     ),
     "dinov2-base": Record(
         DinoBackbone,
-        768,
+        DinoShape(768),
         Published(
             "facebook/dinov2-base",
             "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
             "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
         ),
         effort=2.5,
+        transformer=True,
+    ),
+    "dinov2-large": Record(
+        DinoBackbone,
+        DinoShape(1024, (12, 18, 24)),
+        Published(
+            "facebook/dinov2-large",
+            "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
+            "399fba97a95f22c36834418bc69373364a99af3a1153da1c0fb31db567c92e23",
+        ),
+        effort=7.5,
         transformer=True,
     ),
     "resnet50": Record(

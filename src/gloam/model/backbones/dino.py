@@ -1,5 +1,7 @@
 """DINOv2 for meaning, beside a small trained stem for edges."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,8 +10,12 @@ from gloam.model.backbones.base import Backbone, Record, Windowed
 from gloam.model.backbones.vit import PATCH, VisionTransformer, from_published
 from gloam.model.layers import ChannelDropout, FirstConv, PixelNorm
 
-_TAPS = (5, 9, 12)
 _COARSE, _FINE = 192, 64
+
+
+class DinoShape(NamedTuple):
+    width: int
+    taps: tuple[int, ...] = (5, 9, 12)  # the blocks whose outputs the heads read
 
 
 class DinoBackbone(Backbone):
@@ -18,13 +24,13 @@ class DinoBackbone(Backbone):
     frozen_stride = 16
     trunk: VisionTransformer
 
-    def __init__(self, record: Record[int], dropout: float, windowed: Windowed) -> None:
+    def __init__(self, record: Record[DinoShape], dropout: float, windowed: Windowed) -> None:
         super().__init__()
-        self.record, width = record, record.shape
-        self.trunk = VisionTransformer(width, _TAPS, windowed).requires_grad_(False)
+        self.record, (width, taps) = record, record.shape
+        self.trunk = VisionTransformer(width, taps, windowed).requires_grad_(False)
         self.project = nn.Sequential(
             ChannelDropout(dropout),  # frozen features never vary, so the heads would memorise them
-            nn.Conv2d(len(_TAPS) * width, _COARSE, 1),
+            nn.Conv2d(len(taps) * width, _COARSE, 1),
             PixelNorm(_COARSE),
         )
         self.context = nn.Sequential(
@@ -42,7 +48,7 @@ class DinoBackbone(Backbone):
         )
 
     def trunk_state(self, published: dict[str, Tensor]) -> dict[str, Tensor]:
-        return from_published(published)
+        return from_published(published, len(self.trunk.blocks))
 
     def step_sizes(self, decay: float, blocks: int | None) -> dict[Tensor, float]:
         return self.trunk.step_sizes(decay, blocks)

@@ -8,7 +8,7 @@ from gloam.model.backbones.base import Windowed
 from gloam.model.layers import FirstConv
 
 PATCH = 14
-HEAD_WIDTH, _DEPTH, _TRAINED_GRID = 64, 12, 37
+HEAD_WIDTH, _TRAINED_GRID = 64, 37
 _GLOBAL_EVERY = 3  # blocks, where the others attend within windows
 _USUAL_SPREAD = 0.015  # of the published weights, before layer scales are folded into them
 
@@ -35,14 +35,14 @@ class Block(nn.Module):
 
 class VisionTransformer(nn.Module):
     def __init__(self, width: int, taps: tuple[int, ...], windowed: Windowed = False) -> None:
-        """`taps` are the blocks, counted from 1, whose outputs are returned."""
+        """`taps` are the blocks, counted from 1, whose outputs are returned. It ends at the last."""
         super().__init__()
         self.taps, self.windows = taps, 2 if windowed else 1  # along each side
         self.apart = windowed == "always"  # each window is then a picture of its own
         self.patches = FirstConv(3, width, PATCH, PATCH)
         self.class_token = nn.Parameter(torch.zeros(1, 1, width))
         self.positions = nn.Parameter(torch.zeros(1, width, _TRAINED_GRID, _TRAINED_GRID))
-        self.blocks = nn.ModuleList(Block(width) for _ in range(_DEPTH))
+        self.blocks = nn.ModuleList(Block(width) for _ in range(taps[-1]))
         self.norm = nn.LayerNorm(width, eps=1e-6)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -74,16 +74,17 @@ class VisionTransformer(nn.Module):
         that hold a layer scale, which runs from 0.1 to 10, get theirs in proportion.
         `blocks` leaves out all but that many last ones.
         """
-        sizes: dict[Tensor, float] = dict.fromkeys(() if blocks else self.patches.parameters(), decay**_DEPTH)
-        for number, block in list(enumerate(self.blocks, 1))[-(blocks or _DEPTH) :]:
+        depth = len(self.blocks)
+        sizes: dict[Tensor, float] = dict.fromkeys(() if blocks else self.patches.parameters(), decay**depth)
+        for number, block in list(enumerate(self.blocks, 1))[-(blocks or depth) :]:
             for name, layer in block.named_children():
                 scale = layer.get_parameter("weight").detach().std() if name in ("mix", "fc2") else None
-                size = decay ** (_DEPTH - number) * (1 if scale is None else float(scale) / _USUAL_SPREAD)
+                size = decay ** (depth - number) * (1 if scale is None else float(scale) / _USUAL_SPREAD)
                 sizes |= dict.fromkeys(layer.parameters(), size)
         return sizes | dict.fromkeys(self.norm.parameters(), 1.0)
 
 
-def from_published(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+def from_published(weights: dict[str, Tensor], depth: int) -> dict[str, Tensor]:
     """The hub's tensors as a state dict, with each layer scale folded into its layer."""
     positions = weights["embeddings.position_embeddings"]
     state = {
@@ -93,7 +94,7 @@ def from_published(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     for kind in ("weight", "bias"):
         state[f"patches.{kind}"] = weights[f"embeddings.patch_embeddings.projection.{kind}"]
         state[f"norm.{kind}"] = weights[f"layernorm.{kind}"]
-        for index in range(_DEPTH):
+        for index in range(depth):
             block = _block_weights(weights, f"encoder.layer.{index}", kind)
             state |= {f"blocks.{index}.{name}.{kind}": value for name, value in block.items()}
     return state

@@ -1,0 +1,1 @@
+"""Improves the packaged models, with teachers on DINOv2-large."""
