@@ -1,9 +1,11 @@
 """RoIAlign from separable weights: as weighted sums on a CPU, and as matrix products on an accelerator."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -55,59 +57,35 @@ class _BySums(RoiPooler):
 
     def _pooled(self, boxes: Tensor, image: Tensor, level: Tensor, size: int, subdivide: int) -> Tensor:
         """A bin is a weighted sum of whole cells, which `embedding_bag` computes on every core."""
-        batch = len(self._maps[0])
-        heights, widths = torch.tensor([features.shape[2:] for features in self._maps]).unbind(1)
-        counts = batch * heights * widths
-        height, width = heights[level], widths[level]
-        origin = (counts.cumsum(0) - counts)[level] + image * height * width
-        x1, y1, x2, y2 = (boxes / torch.tensor(self._strides)[level, None] - 0.5).unbind(1)
+        batch, levels = len(self._maps[0]), level.numpy()
+        shapes = np.array([features.shape[2:] for features in self._maps])
+        counts = batch * shapes.prod(1)
+        height, width = shapes[levels].T
+        origin = (counts.cumsum() - counts)[levels] + image.numpy() * height * width
+        x1, y1, x2, y2 = boxes.detach().numpy().T / np.array(self._strides, np.float32)[levels] - 0.5
         rows = _axis_taps(y1, y2, height, size, subdivide)
-        columns = _axis_taps(x1, x2, width, size, subdivide)
-        row_starts = (rows.cells * width[:, None, None] + origin[:, None, None]).int()
-        column_cells = columns.cells.int()
-
-        # RoIs that need equally many taps share a call, so one long thin box does not slow the rest.
-        bags = []
-        kinds = rows.needed << 16 | columns.needed
-        for kind in kinds.unique().tolist():
-            members, down, across = (kinds == kind).nonzero()[:, 0], kind >> 16, kind & 0xFFFF
-            cells = _paired(torch.add, row_starts[members, :, :down], column_cells[members, :, :across])
-            weights = _paired(
-                torch.mul, rows.weights[members, :, :down], columns.weights[members, :, :across]
-            )
-            bags.append(_Bags(members, cells, weights))
-        return _SumBags.apply(self._cells, bags, len(boxes), size).permute(0, 3, 1, 2)
+        rows = rows._replace(cells=rows.cells * width + origin)
+        pooled = _SumBags.apply(self._cells, _bags(rows, _axis_taps(x1, x2, width, size, subdivide)))
+        return pooled.view(len(boxes), size, size, self._cells.shape[1]).permute(0, 3, 1, 2)
 
 
-def _paired(combine: Callable[[Tensor, Tensor], Tensor], rows: Tensor, columns: Tensor) -> Tensor:
-    """(n, bins, down) and (n, bins, across) -> (n * bins * bins, down * across)"""
-    # Repeated first, since broadcasting over a last axis of three or four defeats vector instructions.
-    down, across = rows.shape[2], columns.shape[2]
-    rows, columns = rows.repeat_interleave(across, 2), columns.repeat(1, 1, down)
-    return combine(rows[:, :, None], columns[:, None]).flatten(0, 2)
-
-
-class _Taps(NamedTuple):
-    cells: Tensor  # (N, bins, K) consecutive cells along one axis
-    weights: Tensor  # (N, bins, K)
-    needed: Tensor  # (N,) how many of the K each RoI needs
-
-
-def _samples(
-    start: Tensor, end: Tensor, extent: Tensor, bins: int, subdivide: int, longest: int | None = None
-) -> tuple[Tensor, Tensor]:
-    """Where each bin samples one axis, and each sample's share of the bin: (N, bins, most samples) each.
+def _samples[Array: (Tensor, np.ndarray)](
+    start: Array, end: Array, extent: Array, bins: int, subdivide: int, longest: int | None = None
+) -> tuple[Array, Array]:
+    """Where each bin samples one axis, and each sample's share of the bin: (most samples, bins, N) each.
 
     Bilinear sampling is separable, so each axis has its own. `longest` bounds the spans, to fix the shape.
     """
-    samples = ((end - start) / (bins * subdivide)).ceil() * subdivide
-    most = max([1, *samples.unique().tolist()]) if longest is None else longest // bins + subdivide
-    steps, places = (torch.arange(count, dtype=start.dtype, device=start.device) for count in (most, bins))
-    start, span, extent, samples = (value[:, None, None] for value in (start, end - start, extent, samples))
-    at = start + span / bins * (places[:, None] + (steps + 0.5) / samples.clamp(min=1))
+    xp: Any = torch if isinstance(start, Tensor) else np
+    span = end - start
+    samples: Any = xp.ceil(span / (bins * subdivide)) * subdivide
+    most = int(max([1, *samples.tolist()])) if longest is None else longest // bins + subdivide
+    steps, places = (xp.arange(count, dtype=start.dtype, device=start.device) for count in (most, bins))
+    steps, divisor = steps[:, None, None], samples.clip(min=1)
+    at = start + span / bins * (places[:, None] + (steps + 0.5) / divisor)
     used = steps < samples
-    share = (used & (at >= -1) & (at <= extent)) / samples.clamp(min=1)
-    return torch.where(used, at, at[..., :1]).clamp(min=0).minimum(extent - 1), share
+    share = (used & (at >= -1) & (at <= extent)) / divisor
+    return xp.minimum(xp.where(used, at, at[:1]).clip(min=0), extent - 1), share
 
 
 def _dense_weights(
@@ -121,63 +99,85 @@ def _dense_weights(
     first: Tensor,
 ) -> Tensor:
     """(N, bins, cells) for boxes within a level that begins at cell `first` of the axis."""
-    at, share = _samples(start, end, extent, bins, subdivide, longest)
+    at, share = (one.permute(2, 1, 0) for one in _samples(start, end, extent, bins, subdivide, longest))
     below = at.long() + first[:, None, None]
     weights = at.new_zeros(len(at), bins, cells).scatter_add_(2, below, share * (1 - at.frac()))
     return weights.scatter_add_(2, (below + 1).clamp(max=cells - 1), share * at.frac())
 
 
-def _axis_taps(start: Tensor, end: Tensor, extent: Tensor, bins: int, subdivide: int) -> _Taps:
-    at, share = _samples(start, end, extent, bins, subdivide)
-    below = at.floor()
-    first = below[..., :1]
-    offset = (below - first).long()
-    count = offset.amax((1, 2)) + 2
-    count = torch.where(count > 6, (count + 3) // 4 * 4, count)  # fewer kinds among the rare long boxes
-    weights = at.new_zeros(len(at), bins, max([2, *count.unique().tolist()]))
-    weights.scatter_add_(2, offset, share * (1 - (at - below))).scatter_add_(
-        2, offset + 1, share * (at - below)
-    )
-    return _Taps(
-        (first.long() + torch.arange(weights.shape[2])).minimum(extent[:, None, None] - 1), weights, count
-    )
+class _Taps(NamedTuple):
+    """In NumPy, whose calls cost a fraction of PyTorch's on so few numbers."""
+
+    cells: np.ndarray  # (K, bins, N) consecutive cells along one axis
+    weights: np.ndarray  # (K, bins, N)
+    needed: np.ndarray  # (bins, N) how many of the K each bin needs
+
+
+def _axis_taps(start: np.ndarray, end: np.ndarray, extent: np.ndarray, bins: int, subdivide: int) -> _Taps:
+    at, share = _samples(start, end, extent.astype(start.dtype), bins, subdivide)
+    first = np.floor(at[0])
+    needed = (np.ceil(at.max(0)) - first).astype(np.intp) + 1
+    cells = first + np.arange(needed.max(initial=1), dtype=at.dtype)[:, None, None]
+    weights = np.zeros_like(cells)
+    for place, part in zip(at, share, strict=True):
+        weights += part * (1 - abs(place - cells)).clip(min=0)
+    return _Taps(cells.astype(np.intp), weights, needed)
 
 
 class _Bags(NamedTuple):
-    rois: Tensor  # (n,)
-    cells: Tensor  # (n * size * size, taps)
-    weights: Tensor  # (n * size * size, taps)
+    cells: Tensor  # (taps,) bin after bin
+    weights: Tensor  # (taps,)
+    edges: Tensor  # (N * bins * bins + 1,) where each bin's taps start, and the last one's end
+
+
+def _bags(rows: _Taps, columns: _Taps) -> _Bags:
+    """Each of a bin's rows with each of its columns."""
+    bins, count = rows.needed.shape
+    places = np.arange(count * bins).reshape(count, bins)
+    first_row, down = (one.repeat(bins, 1).ravel() for one in (places * len(rows.cells), rows.needed.T))
+    first_column, across = (
+        one.repeat(bins, 0).ravel() for one in (places * len(columns.cells), columns.needed.T)
+    )
+    bin_of_line, row = _ranges(first_row, down)
+    line, column = _ranges(_take(first_column, bin_of_line), _take(across, bin_of_line))
+    cells = _take(_take(rows.cells.T.astype(np.int32), row), line)
+    cells += _take(columns.cells.T.astype(np.int32), column)
+    weights = _take(_take(rows.weights.T, row), line)
+    weights *= _take(columns.weights.T, column)
+    edges = np.cumulative_sum(down * across, dtype=np.int32, include_initial=True)
+    return _Bags(*map(torch.from_numpy, (cells, weights, edges)))
+
+
+def _ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ranges laid end to end: which one each member is from, and the member."""
+    owners = np.arange(len(starts)).repeat(lengths)
+    members = _take(starts + lengths - lengths.cumsum(), owners)
+    members += np.arange(len(owners))
+    return owners, members
+
+
+_take = partial(np.take, mode="wrap")  # nothing wraps, but this mode is twice as fast
+
+
+def _summed(table: Tensor, bags: _Bags) -> Tensor:
+    cells, weights, edges = bags
+    return F.embedding_bag(
+        cells, table, edges, mode="sum", per_sample_weights=weights.to(table.dtype), include_last_offset=True
+    )
 
 
 class _SumBags(torch.autograd.Function):
     """The gradient is the same sum read the other way, which beats `embedding_bag`'s own backward."""
 
     @staticmethod
-    def forward(ctx: Any, table: Tensor, bags: list[_Bags], count: int, size: int) -> Tensor:
-        ctx.bags, ctx.table_shape = bags, table.shape
-        table = table.detach()
-        pooled = table.new_empty(count, size, size, table.shape[1])
-        for rois, cells, weights in bags:
-            sums = F.embedding_bag(cells, table, per_sample_weights=weights.to(table.dtype), mode="sum")
-            pooled.index_copy_(0, rois, sums.view(-1, *pooled.shape[1:]))
-        return pooled
+    def forward(ctx: Any, table: Tensor, bags: _Bags) -> Tensor:
+        ctx.bags, ctx.cells = bags, len(table)
+        return _summed(table.detach(), bags)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        if not ctx.bags:
-            return gradient.new_zeros(ctx.table_shape), None, None, None
-        bins = torch.arange(gradient.shape[:3].numel(), dtype=torch.int32).view(len(gradient), -1)
-        readers = torch.cat([bins[bag.rois].view(-1, 1).expand_as(bag.cells).flatten() for bag in ctx.bags])
-        weights = torch.cat([bag.weights.flatten() for bag in ctx.bags])
-        cells, order = torch.cat([bag.cells.flatten() for bag in ctx.bags]).sort(stable=True)
-        starts = torch.searchsorted(
-            cells, torch.arange(ctx.table_shape[0], dtype=torch.int32), out_int32=True
-        )
-        summed = F.embedding_bag(
-            readers.index_select(0, order),
-            gradient.flatten(0, 2).contiguous(),
-            starts,
-            per_sample_weights=weights.index_select(0, order),
-            mode="sum",
-        )
-        return summed, None, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        readers = torch.repeat_interleave(ctx.bags.edges.diff())
+        cells, order = ctx.bags.cells.sort(stable=True)
+        edges = torch.searchsorted(cells, torch.arange(ctx.cells + 1, dtype=torch.int32), out_int32=True)
+        turned = _Bags(readers.index_select(0, order), ctx.bags.weights.index_select(0, order), edges)
+        return _summed(gradient.contiguous(), turned), None
