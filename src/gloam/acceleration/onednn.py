@@ -64,7 +64,8 @@ class Convolution:
 
     def __init__(self, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> None:
         self._geometry = geometry
-        self._laid_out: tuple[bytes | None, Tensor] = None, weight
+        self._shape, self._dtype = weight.shape, weight.dtype
+        self._laid_out: dict[bytes | None, Tensor] = {None: weight}
         self._bias = bias
 
     def __call__(self, features: Tensor, add: Tensor | None, relu: bool) -> Tensor:
@@ -76,13 +77,15 @@ class Convolution:
         )
 
     def _weight_for(self, shape: torch.Size) -> Tensor:
-        layout, weight = self._laid_out
-        if layout != (
-            wanted := _layout(weight.shape, weight.dtype, self._geometry, shape, torch.get_num_threads())
-        ):
-            weight = _packed(weight.to_dense(), self._geometry, shape)
-            self._laid_out = wanted, weight
-        return weight
+        wanted = _layout(self._shape, self._dtype, self._geometry, shape, torch.get_num_threads())
+        laid_out = self._laid_out
+        if wanted not in laid_out:
+            # The last one stays, since a layer may serve several levels, and pictures vary in shape.
+            *_, (layout, weight) = laid_out.items()
+            laid_out = {layout: weight} if layout else {}
+            laid_out[wanted] = _packed(weight.to_dense(), self._geometry, shape)
+            self._laid_out = laid_out
+        return laid_out[wanted]
 
 
 def _packed(weight: Tensor, geometry: Geometry, shape: torch.Size) -> Tensor:
