@@ -46,9 +46,9 @@ class Cascade(nn.Module):
             outputs = stage(features, rois)
             logits.append(outputs.logits)
             rois = rois._replace(boxes=stage.refine(rois.boxes, outputs, sizes))
-        scores = torch.stack(logits).mean(0).softmax(2)[..., :-1] * rois.valid[..., None]  # (B, R, classes)
+        table = torch.stack(logits).mean(0).softmax(2)[..., :-1] * rois.valid[..., None]  # (B, R, classes)
 
-        scores, pairs = best(scores.flatten(1), _PAIRS_PER_DETECTION * self.config.most_detections)
+        scores, pairs = best(table.flatten(1), _PAIRS_PER_DETECTION * self.config.most_detections)
         boxes, labels = gather_rows(rois.boxes, pairs // self.classes), pairs % self.classes
         kept = survivors(boxes, scores > least_score, self.config.detection_nms, labels)
         top, columns = best(scores * kept, self.config.most_detections)
@@ -57,8 +57,8 @@ class Cascade(nn.Module):
         )
         if self.config.voting_iou is None:
             return found
-        votes = scores[:, None] * (found.labels[..., None] == labels[:, None])  # (B, D, pairs)
-        return found._replace(boxes=voted(found.boxes, boxes, votes, self.config.voting_iou))
+        votes = gather_rows((table * (table >= scores[:, -1:, None])).mT, found.labels)  # (B, D, R)
+        return found._replace(boxes=voted(found.boxes, rois.boxes, votes, self.config.voting_iou))
 
     def stage_masks(self, features: RoiFeatures, found: Predictions) -> Tensor:
         """(B, D, stages, 28, 28) probabilities."""
