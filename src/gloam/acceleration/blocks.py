@@ -81,13 +81,13 @@ class WholeInt8Block(Int8Block):
     @torch.no_grad()
     def prepare(self, dtype: torch.dtype, fixed: bool) -> None:
         super().prepare(dtype, fixed)
-        self._mix, self._fc2 = (int8.Product(one.weight, one.bias, dtype) for one in (self.mix, self.fc2))
+        self._mix, self._fc2 = (int8.RowProduct(one.weight, one.bias) for one in (self.mix, self.fc2))
 
     def _mixed(self, attended: Tensor, tokens: Tensor) -> Tensor:
-        return self._mix.by_rows(attended, tokens, after_gelu=False)
+        return self._mix(attended, tokens)
 
     def _narrowed(self, wide: Tensor, tokens: Tensor) -> Tensor:
-        return self._fc2.by_rows(wide, tokens, after_gelu=True)
+        return self._fc2(wide, tokens)
 
 
 class _NormedProduct:

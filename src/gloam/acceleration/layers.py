@@ -52,11 +52,13 @@ class Linear(StandIn, nn.Linear):
 
 
 class Int8Linear(Linear):
+    """Only the product: no activation and no sum."""
+
     def _kernel(self, dtype: torch.dtype, by_onednn: bool) -> Callable[..., Tensor]:
         if not by_onednn:
             return super()._kernel(dtype, by_onednn)
-        product = int8.Product(self.weight, self.bias, dtype)
-        return lambda features, activation, _: product(features.to(torch.float32, copy=True), activation)
+        product = int8.RowProduct(self.weight, self.bias)
+        return lambda features, *_: product(features.float()).to(dtype)
 
 
 class Upsampling(StandIn, nn.ConvTranspose2d):
