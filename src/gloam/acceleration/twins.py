@@ -38,6 +38,9 @@ def for_inference(model: HTC, precision: str = "float32") -> HTC:
         double = twin(model, {**_IN_INFERENCE, vit.Block: blocks.Int8Block}, torch.bfloat16)
     else:
         double = twin(model, {**_IN_INFERENCE, vit.Block: blocks.WholeInt8Block})
+    if isinstance(trunk := double.backbone.trunk, vit.VisionTransformer):
+        # In the first block, a dark picture is a faint signal beside the positions, and 256 levels lose it.
+        trunk.blocks[0].__class__ = blocks.Block
     if not (model.backbone.record.transformer and arithmetic.bfloat16_pays()):
         for stage in double.cascade.box_stages:
             stage.fc1.__class__ = layers.Int8Linear
