@@ -17,7 +17,7 @@ from gloam.model.structures import Images, to_device
 from gloam.support.devices import memory_explained, precision
 from gloam.training.cache_room import CacheRoom
 
-_FORMAT_VERSION = 2  # part of every key, so another version's entries are simply never found
+_FORMAT_VERSION = 3  # part of every key, so another version's entries are simply never found
 
 
 class FeatureCache:
