@@ -1,12 +1,50 @@
+import gc
 import logging
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
+from filelock import FileLock
+from safetensors.torch import load_file, save_file
 
 import gloam
+from gloam.model.backbones import BACKBONES
 from gloam.support.console import log
+from gloam.support.hub import checked_weights
+from gloam.training.presets import PRESETS
 from gloam.weights.model_file import save_model
+from tests import NARROW
 from tests.scenes import write_scenes
-from tests.support import SMALL_SETTINGS, small_model
+from tests.support import NARROW_PRESET, SMALL_SETTINGS, small_model
+
+# Workers take files in this order, and then the rest, so that none is left alone with a long one at the end.
+# The second needs no `trained`, which it would have to wait for.
+SLOWEST = (
+    "export",
+    "long_runs",
+    "mixture",
+    "team",
+    "training",
+    "start_model",
+    "default_model",
+    "stored",
+    "parity",
+)
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        places = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
+        items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+def pytest_collection_finish():
+    """The libraries bring many objects that stay, which each full collection would visit again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -46,9 +84,42 @@ def small_settings(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def narrow_weights(tmp_path_factory):
+    """DINOv2-small's first channels, supplied as a user would supply them, beside any that the user does."""
+    folder = tmp_path_factory.mktemp("pretrained")
+    small, narrow = BACKBONES["dinov2-small"], BACKBONES[NARROW]
+    if own := os.environ.get("GLOAM_PRETRAINED"):
+        for owner in Path(own).iterdir():
+            (folder / owner.name).symlink_to(owner.resolve())
+    cuts = {times * small.shape: times * narrow.shape for times in (1, 4)}
+    tensors = {
+        name: tensor[tuple(slice(cuts.get(side)) for side in tensor.shape)].contiguous()
+        for name, tensor in load_file(checked_weights(small.weights)[0]).items()
+    }
+    (folder / narrow.weights.repository).mkdir(parents=True)
+    save_file(tensors, folder / narrow.weights.repository / "model.safetensors")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOAM_PRETRAINED", str(folder))
+        yield
+
+
+@pytest.fixture
+def narrow(narrow_weights, monkeypatch):
+    """A cheaper `fast` preset, for tests of how a run is kept and not of what it learns."""
+    monkeypatch.setitem(PRESETS, "fast", NARROW_PRESET)
+
+
+@pytest.fixture(scope="session")
 def trained(scenes, small_settings, tmp_path_factory):
-    out = tmp_path_factory.mktemp("run")
-    return gloam.train(scenes, out=out, config=small_settings, epochs=25, masks="box", device="cpu")
+    """The first worker that needs it trains it. Each gets a copy, since some tests lock the folder."""
+    base = tmp_path_factory.getbasetemp()
+    shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
+    with FileLock(shared.with_suffix(".lock")):
+        run = gloam.train(
+            scenes, out=shared, config=small_settings, epochs=25, masks="box", device="cpu", resume=True
+        )
+        folder = shutil.copytree(shared, tmp_path_factory.mktemp("run"), dirs_exist_ok=True)
+    return replace(run, folder=folder, model=folder / run.model.name)
 
 
 @pytest.fixture(scope="session")

@@ -108,6 +108,7 @@ def test_darkness_scales_linear_light_and_its_noise_grows_as_the_root_of_the_sig
     assert lights[0].std() / lights[1].std() == pytest.approx(2, rel=0.1)
 
 
+@pytest.mark.usefixtures("narrow")
 def test_training_under_weather_with_curves_and_tensorboard(scenes, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOAM_CACHE", str(tmp_path / "cache"))
     shown = []

@@ -51,6 +51,7 @@ def test_train_eval_and_detect(command, scenes, small_settings):
     assert (status, [path.name for path in Path("runs/detect").iterdir()]) == (0, ["detections.json"])
 
 
+@pytest.mark.usefixtures("narrow")
 def test_convert_check_and_train_on_the_result(command, scenes, small_settings):
     assert command("convert", scenes, "--to", "yolo", "--out", "yolo")[1].startswith("Wrote 20 images")
     status, printed = command("check", "yolo", "--json", "--strict")

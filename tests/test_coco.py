@@ -190,6 +190,7 @@ def test_roboflows_placeholder_is_no_class_unless_it_has_objects(tmp_path):
     assert open_dataset(save_coco(labels, content)).classes == ("cats", "cat", "dog")
 
 
+@pytest.mark.usefixtures("narrow")
 def test_a_run_that_began_with_the_placeholder_as_a_class_resumes(tmp_path, train):
     content = roboflows(coco_content(images=3))
     plain = [{"id": one["id"], "name": one["name"]} for one in content["categories"]]

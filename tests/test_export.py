@@ -20,6 +20,7 @@ from gloam.media.images import read_image
 from gloam.support.extras import library
 from gloam.training.presets import PRESETS
 from gloam.weights.model_file import save_model
+from tests import SHALLOW
 from tests.support import noise, small_model
 
 ROOT = Path(__file__).parents[1]
@@ -139,7 +140,15 @@ def test_the_manuals_example_runs_without_gloam(onnx_file, trained, scenes):
     assert [line.split()[0] for line in printed.stdout.splitlines()] == exact(trained)("night.jpg").names
 
 
-def test_int8_keeps_the_score_and_reports_to_nobody(trained, scenes):
+def test_int8_keeps_the_score_and_reports_to_nobody(onnx_file, trained, scenes, monkeypatch):
+    def traced_before(_, masks, metadata):
+        """Tracing the same model again would take most of this test."""
+        graph = onnx.load(onnx_file)
+        assert (masks, graph.graph.output.pop().name) == (False, "masks")
+        onnx.helper.set_model_props(graph, metadata)
+        return graph
+
+    monkeypatch.setattr("gloam.detectors.export.graph.onnx_graph", traced_before)
     folder = gloam.export(trained, to="openvino", out="small", int8=scenes)
     assert sorted(path.name for path in folder.iterdir()) == ["model.bin", "model.xml"]
     assert (folder / "model.bin").stat().st_size < 0.4 * trained.model.stat().st_size
@@ -154,7 +163,10 @@ def test_int8_keeps_the_score_and_reports_to_nobody(trained, scenes):
         gloam.load(folder)
 
 
-def test_a_graph_that_sees_quarters_matches_pytorch_at_any_size(tmp_path):
+def test_a_graph_that_sees_quarters_matches_pytorch_at_any_size(tmp_path, monkeypatch):
+    # Tracing takes its time for each block. The third is the first that could see the whole picture.
+    monkeypatch.setattr("gloam.model.backbones.vit._DEPTH", 3)
+    monkeypatch.setattr("gloam.model.backbones.dino._TAPS", (1, 2, 3))
     model = opinionated(small_model(windowed="always"))
     torch.nn.init.normal_(model.backbone.trunk.positions)
     save_model(model, tmp_path / "model.safetensors", {})
@@ -167,7 +179,7 @@ def test_a_graph_that_sees_quarters_matches_pytorch_at_any_size(tmp_path):
 
 def test_a_resnext_with_awkward_class_names_goes_to_a_named_xml_file(tmp_path):
     classes = ['<a & "b">', "чайка, 鳥"]
-    model = opinionated(small_model(classes, backbone="resnext50-32x4d", antialias=False, voting_iou=None))
+    model = opinionated(small_model(classes, backbone=SHALLOW, antialias=False, voting_iou=None))
     save_model(model, tmp_path / "model.safetensors", {})
     exported = gloam.load(gloam.export(tmp_path, to="OpenVINO", out="ir/net.xml"))
     assert sorted(path.name for path in Path("ir").iterdir()) == ["net.bin", "net.xml"]

@@ -21,17 +21,34 @@ from gloam.training import loop
 from gloam.training.cache_room import CacheRoom
 from gloam.training.feature_cache import FeatureCache
 from gloam.training.optimizer import Optimizer
+from gloam.training.presets import PRESETS
 from gloam.training.recipe import Recipe
 from gloam.weights.model_file import load_model
-from tests.support import SMALL_SETTINGS, coco_content, noise, save_coco, save_image, small_model
+from tests.support import (
+    NARROW_PRESET,
+    SMALL_SETTINGS,
+    coco_content,
+    noise,
+    save_coco,
+    save_image,
+    small_model,
+)
 from tools import kills
+
+pytestmark = pytest.mark.usefixtures("narrow")
 
 
 @pytest.fixture(scope="module")
-def unbroken(scenes, small_settings, tmp_path_factory):
+def finished(scenes, small_settings, narrow_weights, tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken")
-    gloam.train(scenes, out=out, config=small_settings, epochs=2, masks="box", device="cpu")
-    return load_file(out / "last.safetensors")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(PRESETS, "fast", NARROW_PRESET)
+        return gloam.train(scenes, out=out, config=small_settings, epochs=2, masks="box", device="cpu")
+
+
+@pytest.fixture(scope="module")
+def unbroken(finished):
+    return load_file(finished.folder / "last.safetensors")
 
 
 def before_call(monkeypatch, owner, name, number, action):
@@ -50,8 +67,9 @@ def saved_step():
 
 
 def test_kills_at_random_moments_end_in_the_same_run(scenes, tmp_path):
+    # Its processes have the whole trunk, so a save lasts long enough for a kill to land in it.
     (tmp_path / "often.toml").write_text(SMALL_SETTINGS + "save_seconds = 0")
-    arguments = [scenes, "--config", "often.toml", "--masks", "box", "--epochs", 4, "--device", "cpu"]
+    arguments = [scenes, "--config", "often.toml", "--masks", "box", "--epochs", 2, "--device", "cpu"]
     steps, difference = kills.survive(arguments, tmp_path, kills=3, seed=2)
     assert steps
     assert difference <= 1e-5
@@ -169,10 +187,10 @@ def test_a_run_inside_its_data_is_not_read_as_more_of_it(train, tmp_path):
         ("model.safetensors", Path.unlink, "last.safetensors instead"),
     ],
 )
-def test_a_damaged_run_is_refused_with_a_way_on(train, name, damage, advice):
-    damage(train().folder / name)
+def test_a_damaged_run_is_refused_with_a_way_on(train, finished, name, damage, advice):
+    damage(shutil.copytree(finished.folder, Path("run")) / name)
     with pytest.raises(GloamError, match=advice):
-        train(resume=True)
+        train(epochs=2, resume=True)
 
 
 def test_the_time_between_saves_may_change(train):

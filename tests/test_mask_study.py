@@ -1,10 +1,13 @@
 import json
 
+import pytest
+
 from gloam.masks.sam import Guess
 from gloam.support import rle
 from tools import mask_study
 
 
+@pytest.mark.usefixtures("narrow")
 def test_each_arm_trains_what_its_name_says(scenes, small_settings, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "gloam.masks.labelling.Segmenter.__call__", lambda _, pixels, boxes: [whole(pixels)] * len(boxes)

@@ -89,6 +89,7 @@ def test_classes_match_by_name_one_to_one():
     assert match_classes(["people", "person"], ["person"]) == {1: 0}
 
 
+@pytest.mark.usefixtures("narrow")
 def test_a_score_on_data_without_splits_says_how_much_of_it_trained_the_model(tmp_path, train):
     data = save_coco(tmp_path / "data/labels.json", coco_content(images=4))
     assert "3 that the model was trained on" in gloam.evaluate(data, train(data))["split_note"]
@@ -136,6 +137,7 @@ def test_where_every_image_is_the_last_of_a_class_the_remedy_is_named(tmp_path):
         for_training([dataset], 0)
 
 
+@pytest.mark.usefixtures("narrow")
 def test_a_run_from_an_earlier_release_resumes_with_its_own_split(tmp_path, train, monkeypatch):
     data = save_coco(tmp_path / "data/labels.json", with_rare_classes(4, [[0]]))
     rare = frozenset([open_dataset(data).samples[0].fingerprint])

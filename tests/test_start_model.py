@@ -7,6 +7,7 @@ import gloam
 from gloam.data.formats import open_dataset
 from gloam.weights.model_file import load_model, save_model
 from gloam.weights.packaged import PackagedModel
+from tests import NARROW
 from tests.support import real_data, save_coco, small_model
 from tests.test_training import interrupt_at
 
@@ -39,10 +40,12 @@ def test_training_starts_from_it_even_in_a_run_of_its_name(briefly, notes):
         {"config": BRIEF | {"model": {"short_side": 64, "bgr": True}}},
     ],
 )
+@pytest.mark.usefixtures("narrow")
 def test_another_architecture_starts_from_nothing(briefly, options):
     assert start_of(briefly(**options)) == "nothing"
 
 
+@pytest.mark.usefixtures("narrow")
 def test_a_run_that_began_from_nothing_resumes_as_it_began(briefly):
     run = briefly(out="run", init="none")
     assert briefly(out="run", resume=True) == run
@@ -55,7 +58,7 @@ def test_a_run_resumes_after_its_packaged_start_got_new_weights(briefly, tmp_pat
         save_model(model, tmp_path / "packaged", {"terms": ["Not for sale"]})
 
     monkeypatch.setattr(PackagedModel, "file", tmp_path / "packaged")
-    release(small_model(("cat", "dog")))
+    release(small_model(("cat", "dog"), backbone=NARROW))
     options = {"init": "default", "epochs": 2}
     unbroken = briefly(out="unbroken", **options)
     interrupt_at(monkeypatch, 1)
@@ -65,7 +68,11 @@ def test_a_run_resumes_after_its_packaged_start_got_new_weights(briefly, tmp_pat
         model, saved, extras = load_model("run/last.safetensors")
         del saved["started_from"], saved["terms"]
         save_model(model, tmp_path / "run/last.safetensors", saved, extras)
-    release(small_model(("dog", "cat", "truck"), class_groups=(0, 1, 1), anchor_scales=(2.0, 3.0, 6.0)))
+    release(
+        small_model(
+            ("dog", "cat", "truck"), class_groups=(0, 1, 1), anchor_scales=(2.0, 3.0, 6.0), backbone=NARROW
+        )
+    )
 
     with pytest.raises(gloam.GloamError, match="init was"):
         briefly(out="run", epochs=2, resume=True)

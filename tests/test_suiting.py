@@ -16,6 +16,7 @@ from gloam.training.presets import PRESETS
 from gloam.training.suiting import suited, with_rare_repeated
 from gloam.training.views import epoch_plan
 from gloam.weights.model_file import load_model, save_model
+from tests import NARROW
 from tests.support import CPU, small_model
 
 FAST = PRESETS["fast"]
@@ -120,7 +121,9 @@ def test_a_crop_has_the_whole_pictures_features_labels_and_masks_and_finds_false
 
 def test_terms_pass_down_and_false_alarms_are_mined(train, notes):
     # Untrained, and kept so by the rate: it sees objects everywhere.
-    save_model(small_model(("ball", "cone", "crate")), Path("start"), {"terms": ["Not for sale"]})
+    save_model(
+        small_model(("ball", "cone", "crate"), backbone=NARROW), Path("start"), {"terms": ["Not for sale"]}
+    )
     Path("crops.toml").write_text("[recipe]\nleast_epoch_images = 1\nlearning_rate = 1e-9\ncrop = 32")
     child = train(out="child", init="start", config="crops.toml", epochs=2)
     assert load_model(child.folder / "last.safetensors").notes["progress"]["false_alarms"]

@@ -22,6 +22,7 @@ from gloam.training.presets import PRESETS
 from gloam.training.views import View, epoch_plan, whole_views
 from gloam.weights.model_file import load_model
 from gloam.weights.transfer import transfer
+from tests import NARROW
 from tests.support import SMALL_SETTINGS, coco_content, noise, save_coco, save_image, small_model
 
 
@@ -48,6 +49,7 @@ def test_scoring_the_saved_model_equals_the_training_log(scenes, trained):
 
 
 @pytest.mark.parametrize("recipe", ["", "optimizer = 'sgd'\nschedule = 'steps'"])
+@pytest.mark.usefixtures("narrow")
 def test_resuming_mid_epoch_ends_with_an_unbroken_runs_weights(train, tmp_path, monkeypatch, recipe):
     (tmp_path / "settings.toml").write_text(SMALL_SETTINGS + recipe + "\nsave_seconds = 0")
     options = {"epochs": 3, "config": tmp_path / "settings.toml"}
@@ -60,6 +62,7 @@ def test_resuming_mid_epoch_ends_with_an_unbroken_runs_weights(train, tmp_path, 
     assert resumed.metrics == unbroken.metrics
 
 
+@pytest.mark.usefixtures("narrow")
 def test_a_worse_score_after_resuming_keeps_the_best_model(train, tmp_path, monkeypatch):
     scores, measure = iter([0.5, 0.1]), loop.measure
     monkeypatch.setattr(loop, "measure", lambda *arguments: measure(*arguments) | {"ap": next(scores)})
@@ -71,6 +74,7 @@ def test_a_worse_score_after_resuming_keeps_the_best_model(train, tmp_path, monk
     assert (run.epoch, run.model.read_bytes() == best) == (1, True)
 
 
+@pytest.mark.usefixtures("narrow")
 def test_a_few_held_out_images_do_not_choose_the_epoch(train, scenes, monkeypatch):
     scores, measure = iter([0.5, 0.1]), loop.measure
     monkeypatch.setattr(loop, "measure", lambda *arguments: measure(*arguments) | {"ap": next(scores)})
@@ -90,6 +94,7 @@ def test_an_existing_run_is_never_overwritten(train, trained):
     assert contents() == before
 
 
+@pytest.mark.usefixtures("narrow")
 def test_a_run_resumes_with_its_own_settings_after_its_preset_has_changed(train, tmp_path, monkeypatch):
     unbroken = train(out="unbroken", epochs=2)
     interrupt_at(monkeypatch, 5)
@@ -97,7 +102,9 @@ def test_a_run_resumes_with_its_own_settings_after_its_preset_has_changed(train,
         train(epochs=2)
     fast = PRESETS["fast"]
     monkeypatch.setitem(PRESETS, "fast", replace(fast, recipe=replace(fast.recipe, batch_size=2)))
-    assert train(epochs=2, resume=True).metrics == unbroken.metrics
+    resumed = train(epochs=2, resume=True)
+    assert resumed.metrics == unbroken.metrics
+    torch.testing.assert_close(*(load_file(run.folder / "last.safetensors") for run in (resumed, unbroken)))
     with pytest.raises(GloamError, match="--epochs was 2, now None"):
         train(epochs=None, resume=True)
 
@@ -143,6 +150,7 @@ def test_bad_boxes_are_named_and_the_held_out_split_can_be_scored_again(train, t
     assert gloam.evaluate(data, run, split="val", device="cpu") == run.metrics
 
 
+@pytest.mark.usefixtures("narrow")
 def test_divergence_names_its_images_and_saves_nothing(train, tmp_path):
     (tmp_path / "wild.toml").write_text(SMALL_SETTINGS.replace("0.002", "1e20"))
     with pytest.raises(GloamError, match=r"diverged.*scene-"):
@@ -161,7 +169,7 @@ def test_init_keeps_the_classes_whose_names_match(trained):
 
 
 def test_init_gives_each_new_anchor_the_outputs_of_the_nearest_old_one():
-    source = small_model(anchor_scales=(3.0, 8.0))
+    source = small_model(backbone=NARROW, anchor_scales=(3.0, 8.0))
     model = transfer(source, replace(source.config, anchor_scales=(2.0, 4.0, 6.0)), source.classes)
     level = [torch.rand(1, source.config.channels, 1, 1)] * len(source.strides)
     for old, new in zip(source.rpn(level)[0][1:], model.rpn(level)[0][1:], strict=True):
@@ -224,7 +232,7 @@ def test_the_feature_cache_evicts_other_runs_entries_and_keeps_to_its_limit(tmp_
 
 
 def test_a_teachers_features_are_cached_too_and_teach_the_same(tmp_path, monkeypatch):
-    model, teacher = small_model(), small_model(windowed=True).eval()
+    model, teacher = small_model(backbone=NARROW), small_model(backbone=NARROW, windowed=True).eval()
     dataset = open_dataset(save_coco(tmp_path / "labels.json"))
     recipe = replace(PRESETS["fast"].recipe, mixed_precision=False)
     feeder = Feeder(model, recipe, teacher=teacher)

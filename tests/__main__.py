@@ -1,0 +1,8 @@
+"""gloam's command line, as the `narrow` fixture would have it."""
+
+from gloam.cli import main
+from gloam.training.presets import PRESETS
+from tests.support import NARROW_PRESET
+
+PRESETS["fast"] = NARROW_PRESET
+main()
