@@ -2,7 +2,7 @@
 
 from gloam.cli import main
 from gloam.training.presets import PRESETS
-from tests.support import NARROW_PRESET
+from tests.narrow import NARROW_PRESET
 
 PRESETS["fast"] = NARROW_PRESET
 main()

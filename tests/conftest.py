@@ -16,8 +16,9 @@ from gloam.support.hub import checked_weights
 from gloam.training.presets import PRESETS
 from gloam.weights.model_file import save_model
 from tests import NARROW
+from tests.narrow import NARROW_PRESET
 from tests.scenes import write_scenes
-from tests.support import NARROW_PRESET, SMALL_SETTINGS, small_model
+from tests.support import SMALL_SETTINGS, small_model
 
 # Workers take files in this order, and then the rest, so that none is left alone with a long one at the end.
 # The second needs no `trained`, which it would have to wait for.
@@ -45,6 +46,10 @@ def pytest_collection_finish():
     gc.collect()
     gc.freeze()
     gc.set_threshold(100_000)
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton lists its objects as leaks
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -13,7 +13,6 @@ from PIL import Image
 
 from gloam.model.htc import HTC
 from gloam.training.presets import PRESETS
-from tests import NARROW
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 CPU = torch.device("cpu")
@@ -33,10 +32,6 @@ positive_rois = 16
 least_epoch_images = 1
 learning_rate = 0.002
 """
-_FAST = PRESETS["fast"]
-NARROW_PRESET = replace(
-    _FAST, model=replace(_FAST.model, backbone=NARROW), recipe=replace(_FAST.recipe, drop_lookalikes=False)
-)
 
 
 def real_data(name):
@@ -49,7 +44,7 @@ def small_model(classes=("a", "b"), **changes):
     """Seeded and untrained."""
     torch.manual_seed(0)
     narrow = {"short_side": 64, "channels": 16, "box_channels": 16, "mask_channels": 8, "proposals": 30}
-    return HTC(replace(_FAST.model, **narrow | changes), classes).place(CPU).eval()
+    return HTC(replace(PRESETS["fast"].model, **narrow | changes), classes).place(CPU).eval()
 
 
 def noise(width=80, height=60, seed=0):

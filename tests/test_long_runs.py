@@ -24,15 +24,8 @@ from gloam.training.optimizer import Optimizer
 from gloam.training.presets import PRESETS
 from gloam.training.recipe import Recipe
 from gloam.weights.model_file import load_model
-from tests.support import (
-    NARROW_PRESET,
-    SMALL_SETTINGS,
-    coco_content,
-    noise,
-    save_coco,
-    save_image,
-    small_model,
-)
+from tests.narrow import NARROW_PRESET
+from tests.support import SMALL_SETTINGS, coco_content, noise, save_coco, save_image, small_model
 from tools import kills
 
 pytestmark = pytest.mark.usefixtures("narrow")
@@ -118,7 +111,7 @@ def test_a_full_disk_only_ends_the_caching(monkeypatch, notes):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    cache = FeatureCache(small_model(), mixed_precision=False, room=CacheRoom())
+    cache = FeatureCache(small_model(backbone="dinov2-small"), mixed_precision=False, room=CacheRoom())
     monkeypatch.setattr(Path, "write_bytes", fail)
     assert cache.features(noise(seed=99), exact=True).shape == (4, 6, 1152)
     assert "cache is full" in notes.text

@@ -25,7 +25,8 @@ from gloam.training.optimizer import Optimizer
 from gloam.training.presets import PRESETS
 from gloam.training.views import View
 from tests import NARROW
-from tests.support import CPU, NARROW_PRESET, SMALL_SETTINGS, coco_content, save_coco, small_model
+from tests.narrow import NARROW_PRESET
+from tests.support import CPU, SMALL_SETTINGS, coco_content, save_coco, small_model
 from tools.kills import finish, first_step
 
 ROOT = Path(__file__).parents[1]
