@@ -96,7 +96,7 @@ def narrow_weights(tmp_path_factory):
     if own := os.environ.get("GLOAM_PRETRAINED"):
         for owner in Path(own).iterdir():
             (folder / owner.name).symlink_to(owner.resolve())
-    cuts = {times * small.shape: times * narrow.shape for times in (1, 4)}
+    cuts = {times * small.shape.width: times * narrow.shape.width for times in (1, 4)}
     tensors = {
         name: tensor[tuple(slice(cuts.get(side)) for side in tensor.shape)].contiguous()
         for name, tensor in load_file(checked_weights(small.weights)[0]).items()

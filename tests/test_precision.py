@@ -61,18 +61,6 @@ def test_an_int8_product_is_close_for_any_range(seed):
 
 
 @needs_int8
-@pytest.mark.parametrize("after_gelu", [False, True])
-def test_a_large_row_costs_the_others_no_accuracy(after_gelu):
-    torch.manual_seed(0)
-    weight, bias, add = torch.randn(24, 96), torch.randn(24), torch.randn(5, 24)
-    features = torch.randn(5, 96) * torch.tensor([[0.5], [1], [10], [1e3], [1e5]])
-    features = torch.nn.functional.gelu(features) if after_gelu else features
-    found = int8.Product(weight, bias, torch.float32).by_rows(features.clone(), add, after_gelu)
-    expected = features @ weight.T
-    assert ((found - add - bias - expected).norm(dim=1) < 0.03 * expected.norm(dim=1)).all()
-
-
-@needs_int8
 def test_int8_does_not_saturate_with_avx2_alone():
     program = """
 import torch

@@ -1,5 +1,7 @@
 """Stand-ins for the backbones' blocks, whose sums and activations happen inside their products."""
 
+from functools import cached_property
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -64,9 +66,14 @@ class Block(StandIn, vit.Block):
 class Int8Block(Block):
     """Only the two products that follow a norm. The others would gain little on bfloat16."""
 
-    def prepare(self, dtype: torch.dtype, fixed: bool) -> None:
-        self._qkv = _NormedProduct(self.norm1, self.qkv, dtype, "none")
-        self._fc1 = _NormedProduct(self.norm2, self.fc1, dtype, "gelu")
+    # On first use, since a training that has cached its features scores without the trunk.
+    @cached_property
+    def _qkv(self) -> _NormedProduct:
+        return _NormedProduct(self.norm1, self.qkv, self.dtype, "none")
+
+    @cached_property
+    def _fc1(self) -> _NormedProduct:
+        return _NormedProduct(self.norm2, self.fc1, self.dtype, "gelu")
 
     def _projected(self, tokens: Tensor) -> Tensor:
         return self._qkv(tokens)
@@ -78,10 +85,13 @@ class Int8Block(Block):
 class WholeInt8Block(Int8Block):
     """All four products, for processors on which the others would be in float32."""
 
-    @torch.no_grad()
-    def prepare(self, dtype: torch.dtype, fixed: bool) -> None:
-        super().prepare(dtype, fixed)
-        self._mix, self._fc2 = (int8.RowProduct(one.weight, one.bias) for one in (self.mix, self.fc2))
+    @cached_property
+    def _mix(self) -> int8.RowProduct:
+        return int8.RowProduct(self.mix.weight.detach(), self.mix.bias)
+
+    @cached_property
+    def _fc2(self) -> int8.RowProduct:
+        return int8.RowProduct(self.fc2.weight.detach(), self.fc2.bias)
 
     def _mixed(self, attended: Tensor, tokens: Tensor) -> Tensor:
         return self._mix(attended, tokens)
