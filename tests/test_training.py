@@ -1,7 +1,7 @@
 import json
 import shutil
 from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 import torch
@@ -107,6 +107,13 @@ def test_a_run_resumes_with_its_own_settings_after_its_preset_has_changed(train,
     torch.testing.assert_close(*(load_file(run.folder / "last.safetensors") for run in (resumed, unbroken)))
     with pytest.raises(GloamError, match="--epochs was 2, now None"):
         train(epochs=None, resume=True)
+
+
+def test_a_run_whose_config_names_a_backbone_resumes_with_its_own_settings():
+    choices = Choices(None, {"model": {"backbone": "dinov2-base"}}, None, "box", None)
+    stored = asdict(choices.plan(None, None)[0]) | {"masks": "box"}
+    stored["recipe"]["batch_size"] = 3
+    assert choices.plan(None, stored)[0].recipe.batch_size == 3
 
 
 def test_an_image_has_two_views_which_differ_in_flip_and_scale(scenes):

@@ -78,7 +78,9 @@ class Choices:
         handed = [one for one in classes if any(map(_HANDED.fullmatch, words(one)))]
         if handed and not name.startswith("paper"):  # the paper's presets stay as published
             plan = replace(plan, recipe=replace(plan.recipe, flip=0))
-        if resumed and resumed["masks"] == self.masks and resumed["model"]["backbone"] == plan.model.backbone:
+        origin = "config" if isinstance(self.config, dict) else str(self.config)
+        backbone = with_changes(plan, changes, origin).model.backbone if resumed else None
+        if resumed and resumed["masks"] == self.masks and resumed["model"]["backbone"] == backbone:
             plan = _stored_plan(plan, resumed)
 
         options: dict[str, Any] = {
@@ -88,7 +90,7 @@ class Choices:
             "--size": self.size,
             "--config": changes,
         }
-        plan = with_changes(plan, changes, "config" if isinstance(self.config, dict) else str(self.config))
+        plan = with_changes(plan, changes, origin)
         if init is not None and plan.model.backbone != init.backbone:
             raise GloamError(
                 f"{self.config} changes the backbone of the --init model. Leave one of the two out."
