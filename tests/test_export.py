@@ -17,6 +17,8 @@ from gloam.detectors.batching import resize, stack
 from gloam.detectors.export.resizing import Resizing
 from gloam.detectors.export.runtimes import compile_openvino
 from gloam.media.images import read_image
+from gloam.model.backbones import BACKBONES
+from gloam.model.backbones.dino import DinoShape
 from gloam.support.extras import library
 from gloam.training.presets import PRESETS
 from gloam.weights.model_file import save_model
@@ -163,11 +165,12 @@ def test_int8_keeps_the_score_and_reports_to_nobody(onnx_file, trained, scenes, 
         gloam.load(folder)
 
 
-def test_a_graph_that_sees_quarters_matches_pytorch_at_any_size(tmp_path, monkeypatch):
+@pytest.mark.parametrize("windowed", ["always", "finely"])
+def test_a_graph_that_sees_parts_matches_pytorch_at_any_size(tmp_path, monkeypatch, windowed):
     # Tracing takes its time for each block. The third is the first that could see the whole picture.
-    monkeypatch.setattr("gloam.model.backbones.vit._DEPTH", 3)
-    monkeypatch.setattr("gloam.model.backbones.dino._TAPS", (1, 2, 3))
-    model = opinionated(small_model(windowed="always"))
+    shallow = replace(BACKBONES["dinov2-small"], shape=DinoShape(384, (1, 2, 3)))
+    monkeypatch.setitem(BACKBONES, "dinov2-small", shallow)
+    model = opinionated(small_model(windowed=windowed))
     torch.nn.init.normal_(model.backbone.trunk.positions)
     save_model(model, tmp_path / "model.safetensors", {})
     exported = gloam.load(gloam.export(tmp_path, to="onnx", out="net.onnx"))

@@ -157,14 +157,16 @@ def test_dark_12_bit_levels_pass_the_first_convolutions_whole_in_reduced_precisi
         torch.testing.assert_close(first_layers(network, dtype), exact, atol=1e-5, rtol=0)
 
 
-def test_a_transformer_that_is_always_windowed_sees_each_quarter_as_a_picture():
+@pytest.mark.parametrize(("windowed", "count", "spare"), [("always", 2, 0), ("finely", 4, 2)])
+def test_a_transformer_that_is_windowed_throughout_sees_each_part_as_a_picture(windowed, count, spare):
     torch.manual_seed(0)
-    whole, quartered = VisionTransformer(64, (3, 12)), VisionTransformer(64, (3, 12), windowed="always")
+    whole, parted = VisionTransformer(64, (3, 12)), VisionTransformer(64, (3, 12), windowed)
     nn.init.normal_(whole.positions)
-    quartered.load_state_dict(whole.state_dict())
-    images = torch.randn(2, 3, 4 * 14, 6 * 14)
-    halves = [torch.cat([whole(part) for part in half.chunk(2, 3)], 3) for half in images.chunk(2, 2)]
-    torch.testing.assert_close(quartered(images), torch.cat(halves, 2), atol=1e-4, rtol=0)
+    parted.load_state_dict(whole.state_dict())
+    images = torch.randn(2, 3, 8 * 14, 6 * 14)
+    bands = nn.functional.pad(images, (0, spare * 14)).chunk(count, 2)
+    expected = torch.cat([torch.cat([whole(part) for part in band.chunk(count, 3)], 3) for band in bands], 2)
+    torch.testing.assert_close(parted(images), expected[..., :6], atol=1e-4, rtol=0)
 
 
 def test_dinov2_equals_transformers():

@@ -47,7 +47,7 @@ def test_size_tiles_crops_and_epochs_follow_from_the_data(scenes, data, size, ti
         crop,
         epochs,
     )
-    assert plan.model.windowed == ("always" if crop else False)
+    assert plan.model.windowed == ("finely" if crop else False)
     assert suited(fast, samples, keep_size=True)[0].model == fast.model
 
 

@@ -41,8 +41,8 @@ def suited(plan: Preset, samples: Sequence[Sample], keep_size: bool) -> tuple[Pr
         reasons.append(
             f"Training on crops of {crop} px round objects and false alarms, since the rest is background"
         )
-        model = replace(model, windowed="always")
-        reasons.append("The backbone sees each picture in quarters, which is quicker and suits small objects")
+        model = replace(model, windowed="finely")
+        reasons.append("The backbone sees each picture in sixteenths, which is quick and suits small objects")
         if count >= _FEW_PICTURES:
             recipe = replace(recipe, flip=0, second_scale=1)
             reasons.append(

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from gloam.support.hub import Published
 
 # True: two in three of DINOv2's blocks attend within quarters of the picture. "always": all of them do.
-Windowed = bool | Literal["always"]
+# "finely": all of them attend within sixteenths.
+Windowed = bool | Literal["always", "finely"]
 
 
 @dataclass(frozen=True)

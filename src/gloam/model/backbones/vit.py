@@ -37,8 +37,8 @@ class VisionTransformer(nn.Module):
     def __init__(self, width: int, taps: tuple[int, ...], windowed: Windowed = False) -> None:
         """`taps` are the blocks, counted from 1, whose outputs are returned. It ends at the last."""
         super().__init__()
-        self.taps, self.windows = taps, 2 if windowed else 1  # along each side
-        self.apart = windowed == "always"  # each window is then a picture of its own
+        self.taps, self.windows = taps, {False: 1, "finely": 4}.get(windowed, 2)  # along each side
+        self.apart = isinstance(windowed, str)  # each window is then a picture of its own
         self.patches = FirstConv(3, width, PATCH, PATCH)
         self.class_token = nn.Parameter(torch.zeros(1, 1, width))
         self.positions = nn.Parameter(torch.zeros(1, width, _TRAINED_GRID, _TRAINED_GRID))
@@ -47,6 +47,13 @@ class VisionTransformer(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """(B, 3, 14h, 14w), with h and w even -> (B, taps * width, h, w)"""
+        if self.windows <= 2:
+            return self._in_windows(images)
+        side, (height, width) = PATCH * self.windows, images.shape[2:]
+        right, below = ((one + side - 1) // side * side - one for one in (width, height))
+        return self._in_windows(F.pad(images, (0, right, 0, below)))[..., : height // PATCH, : width // PATCH]
+
+    def _in_windows(self, images: Tensor) -> Tensor:
         patches = self.patches(images)
         batch, width, rows, columns = patches.shape
         count, down, across = self.windows, rows // self.windows, columns // self.windows
