@@ -37,7 +37,10 @@ class Optimizer:
         self._dtype = recipe.dtype_on(model.device)
         self.scaler = torch.GradScaler(model.device.type, enabled=self._dtype == torch.float16)
         self._inner = self._new_inner()
-        self.network, self._teacher = quickened(model, recipe), teacher and quickened(teacher, recipe)
+        self._network, self._teacher = for_training(model), teacher and for_training(teacher)
+        for one in filter(None, (self._network, self._teacher)) if recipe.compile else ():
+            for block in one.backbone.repeated_blocks():
+                block.compile(dynamic=True)
 
     def _new_inner(self) -> torch.optim.Optimizer:
         sgd, decay = self._recipe.optimizer == "sgd", self._recipe.weight_decay
@@ -52,10 +55,6 @@ class Optimizer:
     def step(self, parts: Sequence[Part], rate: float, seed: int, thaw: float = 1.0) -> dict[str, float]:
         """Trains on one batch, of which this process has `parts`, and returns the whole batch's losses."""
         names, losses = self.backward(parts, seed)
-        return dict(zip(names, self.update(losses, rate, thaw), strict=True))
-
-    def update(self, losses: Tensor, rate: float, thaw: float) -> list[float]:
-        """Moves the weights by the gradients that they hold, and reads out the `losses`."""
         self.scaler.unscale_(self._inner)
         norm = torch.nn.utils.get_total_norm(self._gradients())
         # The step's one wait for the device. A scaler expects overflowing gradients, and skips them itself.
@@ -68,7 +67,7 @@ class Optimizer:
             group["lr"] = rate if group["size"] is None else rate * group["size"] * thaw
         self.scaler.step(self._inner)
         self.scaler.update()
-        return readings[:-1].tolist()
+        return dict(zip(names, readings[:-1].tolist(), strict=True))
 
     def backward(self, parts: Sequence[Part], seed: int) -> tuple[list[str], Tensor]:
         """Leaves each weight with the whole batch's gradient. Returns the losses' names and values.
@@ -105,7 +104,7 @@ class Optimizer:
         device = self.model.device
         images, targets = to_device(part.images, device), to_device(part.targets, device)
         with drawing(seed, part.first, part.batch), precision(device, self._dtype):
-            network = self.network.train()
+            network = self._network.train()
             terms = network.loss_terms(images, targets, self._loss, self._teacher, part.teacher_frozen)
         totals, counts = (torch.stack(column) * part.counts for column in zip(*terms.values(), strict=True))
         return list(terms), totals, counts
@@ -142,14 +141,6 @@ class Optimizer:
         self._inner.state.update(state)
         if scaler:
             self.scaler.load_state_dict(scaler)
-
-
-def quickened(model: HTC, recipe: Recipe) -> HTC:
-    """Shares the model's weights."""
-    network = for_training(model)
-    for block in network.backbone.repeated_blocks() if recipe.compile else ():
-        block.compile(dynamic=True)
-    return network
 
 
 def _thawed(model: HTC, recipe: Recipe) -> dict[Tensor, float]:

@@ -1,1 +1,0 @@
-"""Improves the packaged models, with teachers on DINOv2-large."""
