@@ -62,7 +62,7 @@ def saved_step():
 def test_kills_at_random_moments_end_in_the_same_run(scenes, tmp_path):
     # Its processes have the whole trunk, so a save lasts long enough for a kill to land in it.
     (tmp_path / "often.toml").write_text(SMALL_SETTINGS + "save_seconds = 0")
-    arguments = [scenes, "--config", "often.toml", "--masks", "box", "--epochs", 2, "--device", "cpu"]
+    arguments = [scenes, "--config", "often.toml", "--masks", "box", "--epochs", 4, "--device", "cpu"]
     steps, difference = kills.survive(arguments, tmp_path, kills=3, seed=2)
     assert steps
     assert difference <= 1e-5

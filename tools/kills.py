@@ -7,6 +7,7 @@ Set `save_seconds = 0` in the file, so that many kills land inside a save.
 
 import argparse
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -51,7 +52,12 @@ def survive(arguments, folder, kills, seed=0):
             time.sleep(chance.uniform(0, start_up if early else 1.6 * training / kills))
             if process.poll() is not None:
                 finish(process)
-                break
+                if steps:
+                    break
+                # The machine has grown quicker since the unbroken run, so nothing was tested yet.
+                shutil.rmtree(folder / "killed")
+                start_up, training = start_up / 2, training / 2
+                continue
             process.kill()
             steps.append(step)
     finish(start(arguments, folder / "killed"))
