@@ -43,8 +43,7 @@ def make_app(queue: Queue, score: float, key: str | None) -> FastAPI:
         title="gloam",
         version=version("gloam"),
         summary="Finds objects in dark, hazy and bad-weather pictures.",
-        docs_url=None,  # FastAPI's own pages load their scripts from the internet
-        redoc_url=None,
+        docs=None,  # FastAPI's own pages load their scripts from the internet
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         form_limits={"max_files": 4, "max_fields": 32, "max_part_size": 2**16},
         exception_handlers=dict.fromkeys(
